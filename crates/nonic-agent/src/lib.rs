@@ -1,0 +1,1 @@
+//! nonic-agent

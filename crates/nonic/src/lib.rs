@@ -1,0 +1,3 @@
+//! RDMA without the NIC: an RDMA device in user space.
+
+pub mod settings;
