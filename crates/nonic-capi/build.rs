@@ -1,0 +1,86 @@
+//! Turns `exports.txt` into the shared object's names and symbol versions.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+const TABLE: &str = include_str!("exports.txt");
+const UNVERSIONED: &str = "unversioned";
+
+struct Export<'a> {
+    name: &'a str,
+    convention: &'a str,
+}
+
+type Nodes<'a> = BTreeMap<&'a str, Vec<Export<'a>>>;
+
+fn main() {
+    println!("cargo::rerun-if-changed=exports.txt");
+    let table = TABLE.replace("\n ", " ");
+    let nodes = parse(&table);
+
+    choose_lld();
+    link_with("-Wl,-soname,libibverbs.so.1");
+    // The service thread runs this code, so `dlclose` must not unmap it.
+    link_with("-Wl,-z,nodelete");
+    // An anonymous node must be alone in its script.
+    let (unversioned, versioned) = nodes.iter().partition(|(node, _)| **node == UNVERSIONED);
+    add_version_script("unversioned.map", unversioned);
+    add_version_script("versioned.map", versioned);
+
+    let mut listed = String::new();
+    for Export { name, convention } in nodes.values().flatten() {
+        // Names that rustc exports cannot be given versions, so each export is an alias.
+        let (built, unsupported) = (format!("nonic_{name}"), format!("nonic_unsupported_{convention}"));
+        link_with(&format!("-Wl,--defsym={name}=DEFINED({built})?{built}:{unsupported}"));
+        listed += &format!("pub type {name} = super::{convention};\n");
+    }
+    write_output("listed.rs", &listed);
+}
+
+fn parse(table: &str) -> Nodes<'_> {
+    let mut nodes = Nodes::new();
+    for line in table.lines().filter(|line| !line.starts_with('#')) {
+        let mut words = line.split_whitespace();
+        let Some(node) = words.next() else { continue };
+        let convention = words.next().unwrap_or_default();
+        nodes.entry(node).or_default().extend(words.map(|name| Export { name, convention }));
+    }
+    nodes
+}
+
+/// rustc passes an anonymous version script of its own, which GNU ld refuses to mix with named nodes.
+/// Toolchains from rustup carry lld even where it is not the default. Others need it installed.
+fn choose_lld() {
+    let rustc = env::var_os("RUSTC").expect("cargo sets RUSTC");
+    let sysroot = Command::new(rustc).args(["--print", "sysroot"]).output().expect("rustc runs").stdout;
+    let host = env::var("HOST").expect("cargo sets HOST");
+    let bundled = Path::new(String::from_utf8_lossy(&sysroot).trim_end())
+        .join(format!("lib/rustlib/{host}/bin/gcc-ld"));
+    if bundled.is_dir() {
+        link_with(&format!("-B{}", bundled.display()));
+    }
+    link_with("-fuse-ld=lld");
+}
+
+fn add_version_script(file: &str, nodes: Vec<(&&str, &Vec<Export>)>) {
+    let mut script = String::new();
+    for (&node, exports) in nodes {
+        let names: String = exports.iter().map(|export| format!("    {};\n", export.name)).collect();
+        script += &format!("{} {{\n{names}}};\n", if node == UNVERSIONED { "" } else { node });
+    }
+    // `-Wl,` would split a path at its commas.
+    link_with("-Xlinker");
+    link_with(&format!("--version-script={}", write_output(file, &script).display()));
+}
+
+fn write_output(file: &str, text: &str) -> PathBuf {
+    let path = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR")).join(file);
+    fs::write(&path, text).expect("OUT_DIR is writable");
+    path
+}
+
+fn link_with(argument: &str) {
+    println!("cargo::rustc-link-arg-cdylib={argument}");
+}

@@ -1,0 +1,77 @@
+//! The way in from C. No panic gets out, no cancellation gets in, and errors take their C form.
+
+#[macro_use]
+mod macros;
+
+mod convention;
+#[cfg(test)]
+mod tests;
+mod unsupported;
+
+/// The convention that `exports.txt` gives each name.
+#[allow(dead_code, non_camel_case_types)]
+pub mod listed {
+    include!(concat!(env!("OUT_DIR"), "/listed.rs"));
+}
+
+use std::ffi::c_int;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Once;
+
+pub use convention::*;
+pub use rustix::io::Errno;
+
+const PTHREAD_CANCEL_DISABLE: c_int = 1;
+
+unsafe extern "C" {
+    safe fn pthread_setcancelstate(state: c_int, previous: &mut c_int) -> c_int;
+}
+
+/// Runs `body` with cancellation off, because a cancellation that met `catch_unwind` would abort.
+pub fn call<K: Convention<T>, T>(body: impl FnOnce() -> Result<T, Errno>) -> K::C {
+    let mut previous = 0;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &mut previous);
+    // The test harness shares our panic hook, and reports failures through it.
+    if !cfg!(test) {
+        silence_panics();
+    }
+    let result = catch_panic(body);
+    pthread_setcancelstate(previous, &mut 0);
+    answer::<K, T>(result)
+}
+
+/// Runs a `body` that has no cancellation point. Its object came from a `call`, so panics are silent.
+#[inline(always)]
+#[allow(dead_code)]
+pub fn call_on_data_path<K: Convention<T>, T>(body: impl FnOnce() -> Result<T, Errno>) -> K::C {
+    answer::<K, T>(catch_panic(body))
+}
+
+/// The hook belongs to this library's own copy of `std`, so a Rust program keeps its own.
+fn silence_panics() {
+    static SILENCED: Once = Once::new();
+    SILENCED.call_once(|| panic::set_hook(Box::new(|_| {})));
+}
+
+#[inline(always)]
+fn catch_panic<T>(body: impl FnOnce() -> Result<T, Errno>) -> Result<T, Errno> {
+    panic::catch_unwind(AssertUnwindSafe(body)).unwrap_or(Err(Errno::IO))
+}
+
+/// Gives a result its C form.
+#[inline(always)]
+pub fn answer<K: Convention<T>, T>(result: Result<T, Errno>) -> K::C {
+    match result {
+        Ok(value) => K::success(value),
+        Err(errno) => {
+            set_errno(errno);
+            K::failure(errno)
+        }
+    }
+}
+
+#[cold]
+pub fn set_errno(errno: Errno) {
+    // SAFETY: the C library gives each thread an `errno` that lives as long as the thread.
+    unsafe { *libc::__errno_location() = errno.raw_os_error() };
+}
