@@ -1,1 +1,34 @@
-fn main() {}
+//! The `nonic` command.
+
+// Before a Rust `main`, the runtime ignores SIGPIPE and opens closed standard streams. A program
+// under `nonic run` would inherit both changes.
+#![no_main]
+
+mod arguments;
+mod env;
+mod environment;
+mod failure;
+mod library;
+mod run;
+mod usage;
+
+use std::ffi::{c_char, c_int};
+
+use clap::Parser;
+
+use arguments::{Arguments, Command};
+use environment::Environment;
+use failure::Failure;
+
+#[unsafe(no_mangle)]
+extern "C" fn main(_count: c_int, _arguments: *const *const c_char) -> c_int {
+    // Unlike a return, this flushes Rust's standard output.
+    std::process::exit(dispatch().map_or_else(Failure::report, |()| 0))
+}
+
+fn dispatch() -> Result<(), Failure> {
+    match Arguments::try_parse().map_err(usage::explain)?.command {
+        Command::Run { flags, program } => Err(run::exec(&Environment::prepare(&flags)?, &program)),
+        Command::Env { flags, format } => env::print(&Environment::prepare(&flags)?, format),
+    }
+}

@@ -1,0 +1,68 @@
+//! The library's file and its symlinks: checked on every start, and mended if need be.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, symlink};
+use std::path::Path;
+
+use super::folder::WRITABLE_BY_OTHERS;
+
+static LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/library.so"));
+const _: () = assert!(cfg!(clippy) || !LIBRARY.is_empty(), "CLIPPY_ARGS is set, but this is not clippy");
+
+const FILE: &str = "libnonic.so";
+/// All lead to one file, so that a process never holds two copies of the device.
+const LINKS: [&str; 4] = ["libibverbs.so", "libibverbs.so.1", "librdmacm.so", "librdmacm.so.1"];
+
+pub fn install(folder: &Path) -> io::Result<()> {
+    let file = folder.join(FILE);
+    let links = LINKS.map(|name| folder.join(name));
+    if links.iter().all(|link| is_intact_link(link)) && is_intact_file(&file) {
+        return Ok(());
+    }
+    // A good file must never be replaced: a program loading it by two names would get two copies.
+    // So those who start at once take turns, and each looks again.
+    let lock = File::options().append(true).create(true).mode(0o600).open(folder.join(".lock"))?;
+    lock.lock()?;
+    if !is_intact_file(&file) {
+        replace(&file, write_library)?;
+    }
+    for link in links.iter().filter(|link| !is_intact_link(link)) {
+        replace(link, |draft| symlink(FILE, draft))?;
+    }
+    Ok(())
+}
+
+fn is_intact_link(path: &Path) -> bool {
+    fs::read_link(path).is_ok_and(|target| target.as_os_str() == FILE)
+}
+
+fn is_intact_file(path: &Path) -> bool {
+    let plausible = fs::symlink_metadata(path).is_ok_and(|status| {
+        status.is_file() && status.len() == LIBRARY.len() as u64 && status.mode() & WRITABLE_BY_OTHERS == 0
+    });
+    plausible && File::open(path).is_ok_and(holds_library)
+}
+
+/// Reading through one small buffer spares the page faults of a large one.
+fn holds_library(mut file: File) -> bool {
+    let mut buffer = [0; 64 << 10];
+    LIBRARY.chunks(buffer.len()).all(|expected| {
+        let found = &mut buffer[..expected.len()];
+        file.read_exact(found).is_ok() && found == expected
+    })
+}
+
+/// Does not sync: a file that a crash has cut short is found and replaced at the next start.
+fn write_library(path: &Path) -> io::Result<()> {
+    File::options().write(true).create_new(true).mode(0o500).open(path)?.write_all(LIBRARY)
+}
+
+/// Readers see the old entry or the whole new one.
+fn replace(path: &Path, create: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
+    // A killed run may have left a draft, and a full disk must not be left with one.
+    let draft = path.with_file_name(".draft");
+    let _ = fs::remove_file(&draft);
+    let result = create(&draft).and_then(|()| fs::rename(&draft, path));
+    result.inspect_err(|_| drop(fs::remove_file(&draft)))
+}

@@ -1,0 +1,9 @@
+//! The `nonic` command, tested with nothing but a shell and the basic utilities.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod cache;
+mod env;
+mod mistakes;
+mod run;

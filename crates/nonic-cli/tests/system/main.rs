@@ -1,0 +1,8 @@
+//! Tests against the system's RDMA headers, libraries and programs.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod helpers;
+mod privileged;
+mod symbols;
