@@ -1,1 +1,42 @@
-//! nonic-os
+//! nonic's operating-system edge: shared rings, doorbells, another process's memory, sockets and
+//! interfaces. It holds no RDMA rules, and is not a stable interface.
+
+pub mod access;
+pub mod cancel;
+pub mod doorbell;
+pub mod event_queue;
+pub mod fork;
+pub mod interfaces;
+pub mod mailbox;
+pub mod mappings;
+pub mod published;
+pub mod pulse;
+pub mod ready;
+pub mod ring;
+pub mod room;
+pub mod segment;
+pub mod socket;
+pub mod span;
+pub mod spawn;
+pub mod sync;
+pub mod vitals;
+pub mod wake;
+
+pub use rustix::io::Errno;
+pub use rustix::param::page_size;
+
+/// The error of the libc call that just failed on this thread.
+fn last_errno() -> Errno {
+    errno_of(&std::io::Error::last_os_error())
+}
+
+pub fn errno_of(error: &std::io::Error) -> Errno {
+    Errno::from_io_error(error).unwrap_or(Errno::IO)
+}
+
+/// Eight bytes from the kernel's generator.
+pub fn random() -> Result<u64, Errno> {
+    let mut bytes = [0; 8];
+    rustix::io::retry_on_intr(|| rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty()))?;
+    Ok(u64::from_ne_bytes(bytes))
+}

@@ -1,0 +1,64 @@
+//! Telling what this process made from what it inherited through `fork`.
+
+use std::ptr;
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
+
+static FORKS: AtomicU32 = AtomicU32::new(0);
+static COUNTING: AtomicBool = AtomicBool::new(false);
+
+/// Marks the process that made a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Origin(u32);
+
+impl Origin {
+    pub fn here() -> Self {
+        extern "C" fn count() {
+            FORKS.fetch_add(1, Ordering::Relaxed);
+        }
+        // Not a `Once`: a fork in the middle would leave it locked. Counting twice does no harm.
+        if !COUNTING.load(Ordering::Acquire) {
+            // SAFETY: the handler only touches an atomic, which is safe in a forked child.
+            unsafe { libc::pthread_atfork(None, None, Some(count)) };
+            COUNTING.store(true, Ordering::Release);
+        }
+        Self(FORKS.load(Ordering::Relaxed))
+    }
+
+    #[inline]
+    pub fn is_inherited(self) -> bool {
+        self.0 != FORKS.load(Ordering::Relaxed)
+    }
+}
+
+/// A global that starts afresh in a forked child. The parent's copy may be locked by a thread that
+/// the child does not have, so it is left untouched.
+pub struct PerProcess<T>(AtomicPtr<(Origin, T)>);
+
+impl<T: Default + Send + Sync + 'static> PerProcess<T> {
+    pub const fn new() -> Self {
+        Self(AtomicPtr::new(ptr::null_mut()))
+    }
+
+    pub fn get(&self) -> &'static T {
+        loop {
+            let current = self.0.load(Ordering::Acquire);
+            // SAFETY: a pointer that was ever stored came from a box and is never freed.
+            if let Some((origin, value)) = unsafe { current.as_ref() }
+                && !origin.is_inherited()
+            {
+                return value;
+            }
+            let fresh = Box::into_raw(Box::new((Origin::here(), T::default())));
+            if self.0.compare_exchange(current, fresh, Ordering::AcqRel, Ordering::Acquire).is_err() {
+                // SAFETY: another thread won, so nobody else has seen this box.
+                drop(unsafe { Box::from_raw(fresh) });
+            }
+        }
+    }
+}
+
+impl<T: Default + Send + Sync + 'static> Default for PerProcess<T> {
+    fn default() -> Self {
+        Self::new()
+    }
+}

@@ -1,0 +1,111 @@
+//! Message sockets between processes of one user, which can carry a descriptor.
+
+use std::io::{IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use rustix::io::{Errno, retry_on_intr};
+use rustix::net::{
+    self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
+    SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
+};
+
+/// The longest message.
+pub const MAX_MESSAGE: usize = 8192;
+
+/// Listens on an abstract address, which belongs to the network namespace and leaves no file.
+pub struct Listener(OwnedFd);
+
+impl Listener {
+    pub fn bind(name: &str) -> Result<Self, Errno> {
+        let socket = open(SocketFlags::NONBLOCK)?;
+        net::bind(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;
+        net::listen(&socket, i32::MAX)?;
+        Ok(Self(socket))
+    }
+
+    /// The socket does not block.
+    pub fn accept(&self) -> Result<Socket, Errno> {
+        net::accept_with(&self.0, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK).map(Socket)
+    }
+}
+
+pub struct Socket(OwnedFd);
+
+impl Socket {
+    pub fn connect(name: &str) -> Result<Self, Errno> {
+        let (socket, address) =
+            (open(SocketFlags::empty())?, SocketAddrUnix::new_abstract_name(name.as_bytes())?);
+        retry_on_intr(|| net::connect(&socket, &address))?;
+        Ok(Self(socket))
+    }
+
+    /// Two connected sockets. The first does not block.
+    pub fn pair() -> Result<(Self, Self), Errno> {
+        let (near, far) =
+            net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+        rustix::io::ioctl_fionbio(&near, true)?;
+        Ok((Self(near), Self(far)))
+    }
+
+    pub fn is_same_user(&self) -> bool {
+        net::sockopt::socket_peercred(self).is_ok_and(|peer| peer.uid == rustix::process::geteuid())
+    }
+
+    pub fn send(&self, message: &[u8], descriptor: Option<BorrowedFd>) -> Result<(), Errno> {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        if descriptor.is_some() {
+            control.push(SendAncillaryMessage::ScmRights(descriptor.as_slice()));
+        }
+        retry_on_intr(|| net::sendmsg(self, &[IoSlice::new(message)], &mut control, SendFlags::NOSIGNAL))
+            .map(drop)
+    }
+
+    /// Gives `CONNRESET` once the other end has closed. A descriptor for which this process has no
+    /// room is missing.
+    pub fn receive(&self) -> Result<(Vec<u8>, Option<OwnedFd>), Errno> {
+        let mut message = vec![0; MAX_MESSAGE];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let received = retry_on_intr(|| {
+            net::recvmsg(self, &mut [IoSliceMut::new(&mut message)], &mut control, RecvFlags::CMSG_CLOEXEC)
+        })?;
+        let descriptor = control.drain().find_map(|message| match message {
+            RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
+            _ => None,
+        });
+        if received.flags.contains(ReturnFlags::TRUNC) {
+            return Err(Errno::MSGSIZE);
+        }
+        message.truncate(received.bytes);
+        if message.is_empty() { Err(Errno::CONNRESET) } else { Ok((message, descriptor)) }
+    }
+
+    /// Ends the connection, even if a forked child holds a copy of the descriptor.
+    pub fn shut_down(&self) {
+        _ = net::shutdown(self, net::Shutdown::Both);
+    }
+}
+
+fn open(flags: SocketFlags) -> Result<OwnedFd, Errno> {
+    net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags | SocketFlags::CLOEXEC, None)
+}
+
+impl From<OwnedFd> for Socket {
+    fn from(descriptor: OwnedFd) -> Self {
+        Self(descriptor)
+    }
+}
+
+impl AsFd for Socket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl AsFd for Listener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

@@ -1,0 +1,153 @@
+//! Memory that someone else may be writing: a pointer and a length, never a slice.
+
+use std::cell::Cell;
+use std::marker::PhantomData;
+use std::ptr;
+use std::sync::atomic::{AtomicU64, Ordering, fence};
+
+use arrayvec::ArrayVec;
+
+/// Programs spin on the end of a buffer, so this many bytes are stored last, and only once.
+pub(crate) const TAIL: usize = 8;
+
+/// The most pieces that a [`Spans`] holds.
+pub const MAX_SPANS: usize = 32;
+
+/// A range of this process's memory. It has the layout of an `iovec`.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Span<'a> {
+    base: *mut u8,
+    len: usize,
+    memory: PhantomData<&'a [Cell<u8>]>,
+}
+
+impl<'a> Span<'a> {
+    /// # Safety
+    ///
+    /// For `'a` the range is mapped, is writable if the span will be written, and is covered by no
+    /// Rust reference that forbids the access.
+    #[inline]
+    pub unsafe fn new(address: usize, len: usize) -> Self {
+        Self { base: ptr::with_exposed_provenance_mut(address), len, memory: PhantomData }
+    }
+
+    #[inline]
+    pub fn of(bytes: &'a mut [u8]) -> Self {
+        Self::of_cells(Cell::from_mut(bytes).as_slice_of_cells())
+    }
+
+    #[inline]
+    pub fn of_cells(bytes: &'a [Cell<u8>]) -> Self {
+        Self { base: bytes.as_ptr().cast_mut().cast(), len: bytes.len(), memory: PhantomData }
+    }
+
+    #[inline]
+    pub fn address(self) -> usize {
+        self.base.expose_provenance()
+    }
+
+    #[inline]
+    pub fn len(self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub fn is_empty(self) -> bool {
+        self.len == 0
+    }
+
+    /// The first `len` bytes, or all if there are fewer, and the rest.
+    #[inline]
+    pub fn split(self, len: usize) -> (Self, Self) {
+        let len = len.min(self.len);
+        (Self { len, ..self }, Self { base: self.base.wrapping_add(len), len: self.len - len, ..self })
+    }
+
+    /// Copies as many bytes as both have.
+    #[inline]
+    pub fn copy_from(self, source: Span) {
+        // SAFETY: both ranges are mapped, and `copy` allows overlap.
+        unsafe { ptr::copy(source.base, self.base, self.len.min(source.len)) }
+    }
+
+    /// Like [`Self::copy_from`], but whoever sees the last bytes sees all the others.
+    #[inline]
+    pub fn land_from(self, source: Span) {
+        let len = self.len.min(source.len);
+        let (body, tail) = self.split(len.saturating_sub(TAIL));
+        let from = source.base.wrapping_add(body.len);
+        if !body.is_empty() {
+            body.copy_from(source);
+        }
+        fence(Ordering::Release);
+        // SAFETY: both ranges are mapped and hold the `len - body.len` bytes that are left.
+        unsafe {
+            match len - body.len {
+                8 => tail.base.cast::<u64>().write_unaligned(from.cast::<u64>().read_unaligned()),
+                4 => tail.base.cast::<u32>().write_unaligned(from.cast::<u32>().read_unaligned()),
+                left => (0..left).for_each(|at| tail.base.add(at).write_volatile(from.add(at).read())),
+            }
+        }
+    }
+
+    /// The span as one word, if it is eight aligned bytes.
+    pub fn as_atomic(self) -> Option<&'a AtomicU64> {
+        let word = self.base.cast::<u64>();
+        // SAFETY: the word is mapped for `'a`, and aligned.
+        (self.len == 8 && word.is_aligned()).then(|| unsafe { AtomicU64::from_ptr(word) })
+    }
+
+    /// Whether every page is still mapped. This costs a system call, and touches none.
+    pub fn is_mapped(self) -> bool {
+        let into_page = self.address() % rustix::param::page_size();
+        let page = self.base.wrapping_sub(into_page).cast();
+        // SAFETY: an asynchronous `msync` only looks the range up.
+        let result = unsafe { rustix::mm::msync(page, self.len + into_page, rustix::mm::MsyncFlags::ASYNC) };
+        self.is_empty() || result != Err(rustix::io::Errno::NOMEM)
+    }
+}
+
+/// Several spans, read or written as one run of bytes.
+#[derive(Default)]
+pub struct Spans<'a>(ArrayVec<Span<'a>, MAX_SPANS>);
+
+impl<'a> Spans<'a> {
+    #[inline]
+    pub fn new() -> Self {
+        Self(ArrayVec::new())
+    }
+
+    #[inline]
+    pub fn push(&mut self, span: Span<'a>) {
+        if !span.is_empty() {
+            self.0.push(span);
+        }
+    }
+
+    #[inline]
+    pub fn pieces(&self) -> &[Span<'a>] {
+        &self.0
+    }
+
+    #[inline]
+    pub fn gather_into(&self, mut target: Span) {
+        for piece in &self.0 {
+            target.copy_from(*piece);
+            target = target.split(piece.len).1;
+        }
+    }
+
+    /// Fills the pieces in order, the last bytes last.
+    #[inline]
+    pub fn scatter_from(&self, mut source: Span) {
+        for piece in &self.0 {
+            piece.land_from(source);
+            source = source.split(piece.len).1;
+        }
+    }
+
+    pub fn are_mapped(&self) -> bool {
+        self.0.iter().all(|piece| piece.is_mapped())
+    }
+}

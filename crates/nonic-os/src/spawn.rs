@@ -1,0 +1,118 @@
+//! Starting threads and programs from inside someone else's process, without that process noticing.
+
+use std::ffi::{CString, OsStr, c_char, c_int, c_void};
+use std::mem::MaybeUninit;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::ptr;
+use std::thread::JoinHandle;
+
+use rustix::io::Errno;
+
+/// Starts a thread that no signal is ever delivered to.
+pub fn thread(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>, Errno> {
+    let builder = std::thread::Builder::new().name(name.into());
+    with_signals_blocked(|| builder.spawn(work)).map_err(|error| crate::errno_of(&error))
+}
+
+/// Starts `program` as nobody's child, so that the caller gets no SIGCHLD and its `wait` finds
+/// nothing. The program is to call [`detach`] first.
+pub fn orphan(program: &Path, arguments: &[&str]) -> Result<(), Errno> {
+    let c_string = |text: &OsStr| CString::new(text.as_bytes()).map_err(|_| Errno::INVAL);
+    let words = std::iter::once(program.as_os_str()).chain(arguments.iter().map(OsStr::new));
+    let words: Vec<CString> = words.map(c_string).collect::<Result<_, _>>()?;
+    // Only what the loader needs is passed on: a preload or a sanitizer is the caller's own affair.
+    let search_path = std::env::var_os("LD_LIBRARY_PATH");
+    let variable =
+        search_path.map(|path| c_string(&[OsStr::new("LD_LIBRARY_PATH="), &path].join(OsStr::new(""))));
+    let variable = variable.transpose()?;
+    let mut launch = Launch { arguments: pointers(&words), environment: pointers(variable.as_slice()) };
+
+    let mut stack = vec![0u128; 8192];
+    let top = stack.as_mut_ptr_range().end.cast();
+    // No exit signal is named, so only a wait that asks for such children sees this one.
+    let flags = libc::CLONE_VM | libc::CLONE_VFORK;
+    let go_between = with_signals_blocked(|| {
+        // SAFETY: this thread is suspended until the child ends, so the child has the stack, the
+        // launch and this thread's libc state to itself, and no signal handler runs in it.
+        let child = unsafe { libc::clone(spawn_and_exit, top, flags, (&raw mut launch).cast()) };
+        if child < 0 { Err(crate::last_errno()) } else { Ok(child) }
+    })?;
+    let mut status = 0;
+    // SAFETY: `status` is writable.
+    while unsafe { libc::waitpid(go_between, &mut status, libc::__WCLONE) } < 0
+        && crate::last_errno() == Errno::INTR
+    {}
+    match libc::WEXITSTATUS(status) {
+        0 => Ok(()),
+        errno => Err(Errno::from_raw_os_error(errno)),
+    }
+}
+
+struct Launch {
+    arguments: Vec<*mut c_char>,
+    environment: Vec<*mut c_char>,
+}
+
+fn pointers(strings: &[CString]) -> Vec<*mut c_char> {
+    strings.iter().map(|string| string.as_ptr().cast_mut()).chain([ptr::null_mut()]).collect()
+}
+
+extern "C" fn spawn_and_exit(launch: *mut c_void) -> c_int {
+    // SAFETY: `orphan` passes a live `Launch`, whose lists end in null and start with the program.
+    unsafe {
+        let Launch { arguments, environment } = &*launch.cast::<Launch>();
+        libc::posix_spawn(
+            &mut 0,
+            arguments[0],
+            ptr::null(),
+            ptr::null(),
+            arguments.as_ptr(),
+            environment.as_ptr(),
+        )
+    }
+}
+
+/// Cuts this process loose from the terminal, pipes, directory and signal state that it inherited.
+///
+/// # Safety
+///
+/// It closes every descriptor above the standard three, so nothing may own one yet.
+pub unsafe fn detach() -> std::io::Result<()> {
+    _ = rustix::process::setsid();
+    std::env::set_current_dir("/")?;
+    let names = std::fs::read_dir("/proc/self/fd")?.flatten().map(|entry| entry.file_name());
+    let inherited: Vec<c_int> =
+        names.filter_map(|name| name.to_str()?.parse().ok()).filter(|fd| *fd > 2).collect();
+    // SAFETY: the caller vouches that nothing owns these descriptors, and the other calls take no
+    // pointer but to a live local. A signal that was pending or ignored was meant for the parent.
+    unsafe {
+        for descriptor in inherited {
+            libc::close(descriptor);
+        }
+        let null = std::fs::File::options().read(true).write(true).open("/dev/null")?;
+        for stream in 0..=2 {
+            libc::dup2(std::os::fd::AsRawFd::as_raw_fd(&null), stream);
+        }
+        for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM] {
+            libc::signal(signal, libc::SIG_IGN);
+            libc::signal(signal, libc::SIG_DFL);
+        }
+        let mut none = MaybeUninit::uninit();
+        libc::sigemptyset(none.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, none.as_ptr(), ptr::null_mut());
+    }
+    Ok(())
+}
+
+fn with_signals_blocked<T>(work: impl FnOnce() -> T) -> T {
+    let (mut all, mut previous) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: each set is filled in before it is read.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), previous.as_mut_ptr());
+        let result = work();
+        libc::pthread_sigmask(libc::SIG_SETMASK, previous.as_ptr(), ptr::null_mut());
+        result
+    }
+}

@@ -1,0 +1,37 @@
+//! The first bytes of every process's shared memory: all that the agent needs to see of it.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+
+use crate::access::{self, Visits};
+use crate::pulse::Pulse;
+use crate::segment::Shared;
+
+#[repr(C)]
+pub struct Vitals {
+    pub pulse: Pulse,
+    /// Where the process keeps a private copy of `token`, or zero if it wants no visits.
+    token_address: AtomicUsize,
+    token: AtomicU64,
+    pub visits: Visits,
+}
+
+// SAFETY: atomics in a C layout. The address is only ever passed to the kernel.
+unsafe impl Shared for Vitals {}
+
+impl Vitals {
+    /// Invites visits. `token` is a random word that stays where it is while the pulse beats.
+    pub fn invite(&self, token: &u64) {
+        self.token.store(*token, Relaxed);
+        self.token_address.store(std::ptr::from_ref(token).expose_provenance(), Release);
+    }
+
+    /// Whether the caller can copy to and from the owner. Seccomp or Yama may refuse, and in
+    /// another PID namespace the owner's thread ID names nobody, or somebody else.
+    pub fn probe(&self) -> bool {
+        let address = self.token_address.load(Acquire);
+        let found =
+            self.pulse.thread().filter(|_| address != 0).and_then(|owner| access::peek(owner, address));
+        found == Some(self.token.load(Relaxed))
+    }
+}
