@@ -1,1 +1,13 @@
-//! nonic-proto
+//! nonic's protocol values and state machines. Nothing here does I/O or reads a clock, and it is
+//! not a stable interface.
+
+#![forbid(unsafe_code)]
+
+pub mod cm;
+mod id_pool;
+mod timing;
+mod values;
+
+pub use id_pool::IdPool;
+pub use timing::{AckTimeout, RetryCount, RnrRetry, RnrTimer};
+pub use values::{Gid, Guid, Lid, LocalKey, Mtu, Psn, QKey, Qpn, RemoteKey, Slot, Transport};

@@ -1,0 +1,148 @@
+//! A process's connection to its agent.
+
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use nonic_os::Errno;
+use nonic_os::cancel::NoCancel;
+use nonic_os::socket::Socket;
+use nonic_os::sync::Mutex;
+
+use crate::FabricId;
+use crate::messages::{
+    self, Greeting, Hello, Notice, PortFacts, ProcessId, Refusal, Reply, Request, Versions,
+};
+
+/// How long a new agent may take to listen, on a machine that is badly overloaded.
+const START_LIMIT: Duration = Duration::from_secs(20);
+
+/// An agent that is started just as the last one exits finds the address taken, and gives up.
+const START_AGAIN: Duration = Duration::from_secs(1);
+
+pub struct Client {
+    calls: Mutex<Socket>,
+}
+
+pub struct Notices(Socket);
+
+pub struct Joined {
+    pub client: Client,
+    pub notices: Notices,
+    pub process: ProcessId,
+    pub port: PortFacts,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum JoinError {
+    #[error("the fabric has no agent, and NONIC_AGENT is not set: start the program with `nonic run`")]
+    NoAgent,
+    #[error("cannot run {0:?} as the fabric's agent: {1}")]
+    CannotStart(PathBuf, Errno),
+    #[error("the fabric's agent did not answer within {} s", START_LIMIT.as_secs())]
+    NoAnswer,
+    #[error("another user holds the fabric's socket: choose another name with --fabric")]
+    OtherUser,
+    #[error(
+        "the fabric's agent speaks versions {} to {} and this nonic speaks {} to {}: \
+         let the other programs end, or choose another name with --fabric",
+        .0.lowest, .0.highest, Versions::OURS.lowest, Versions::OURS.highest
+    )]
+    NoCommonVersion(Versions),
+    #[error("the fabric is full, with {0} processes")]
+    Full(u32),
+    #[error("cannot reach the fabric's agent: {0}")]
+    Os(#[from] Errno),
+}
+
+impl JoinError {
+    pub fn errno(&self) -> Errno {
+        match self {
+            Self::NoAgent | Self::CannotStart(..) => Errno::NODEV,
+            Self::NoAnswer => Errno::TIMEDOUT,
+            Self::OtherUser => Errno::ACCESS,
+            Self::NoCommonVersion(_) => Errno::PROTONOSUPPORT,
+            Self::Full(_) => Errno::NOMEM,
+            Self::Os(errno) => *errno,
+        }
+    }
+}
+
+impl Client {
+    /// Joins `fabric` with the shared memory `arena`, whose pulse must be beating. If the fabric
+    /// has no agent, `executable` is run as one.
+    pub fn join(
+        fabric: &FabricId,
+        arena: BorrowedFd,
+        executable: Option<&Path>,
+    ) -> Result<Joined, JoinError> {
+        let began = Instant::now();
+        let mut started: Option<Instant> = None;
+        while began.elapsed() < START_LIMIT {
+            match Self::greet(fabric, arena) {
+                Err(JoinError::Os(Errno::CONNREFUSED))
+                    if started.is_none_or(|at| at.elapsed() > START_AGAIN) =>
+                {
+                    let executable = executable.ok_or(JoinError::NoAgent)?;
+                    nonic_os::spawn::orphan(executable, &["agent", "--", fabric.as_str()])
+                        .map_err(|errno| JoinError::CannotStart(executable.into(), errno))?;
+                    started = Some(Instant::now());
+                }
+                // The agent is still starting, or was exiting as we came.
+                Err(JoinError::Os(Errno::CONNREFUSED | Errno::CONNRESET | Errno::PIPE)) => {
+                    std::thread::sleep(Duration::from_micros(300) + began.elapsed() / 8);
+                }
+                outcome => return outcome,
+            }
+        }
+        Err(JoinError::NoAnswer)
+    }
+
+    fn greet(fabric: &FabricId, arena: BorrowedFd) -> Result<Joined, JoinError> {
+        let calls = Socket::connect(&fabric.socket_name())?;
+        if !calls.is_same_user() {
+            return Err(JoinError::OtherUser);
+        }
+        calls.send(&messages::encode(&Hello(Versions::OURS)), Some(arena))?;
+        let (greeting, notices) = calls.receive()?;
+        match messages::decode(&greeting)? {
+            Greeting::NoCommonVersion(theirs) => Err(JoinError::NoCommonVersion(theirs)),
+            Greeting::Full { processes } => Err(JoinError::Full(processes)),
+            Greeting::Welcome { process, port, .. } => {
+                let notices = Notices(notices.ok_or(Errno::MFILE)?.into());
+                Ok(Joined { client: Self { calls: Mutex::new(calls) }, notices, process, port })
+            }
+        }
+    }
+
+    pub fn call(&self, request: &Request) -> Result<Reply, Refusal> {
+        self.call_for_descriptor(request).map(|(reply, _)| reply)
+    }
+
+    pub fn call_for_descriptor(&self, request: &Request) -> Result<(Reply, Option<OwnedFd>), Refusal> {
+        let _no_cancel = NoCancel::begin();
+        let exchange = || -> Result<(Result<Reply, Refusal>, _), Errno> {
+            let socket = self.calls.lock();
+            socket.send(&messages::encode(request), None)?;
+            let (reply, descriptor) = socket.receive()?;
+            Ok((messages::decode(&reply)?, descriptor))
+        };
+        let (reply, descriptor) = exchange().map_err(|_| Refusal::AgentLost)?;
+        Ok((reply?, descriptor))
+    }
+
+    pub fn leave(&self) {
+        self.calls.lock().shut_down();
+    }
+}
+
+impl Notices {
+    /// Waits for the next notice. There is none once the agent has gone or `stop` was called.
+    pub fn next(&self) -> Option<Notice> {
+        self.0.receive().and_then(|(notice, _)| messages::decode(&notice)).ok()
+    }
+
+    pub fn stop(&self) {
+        self.0.shut_down();
+    }
+}

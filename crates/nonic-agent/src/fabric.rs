@@ -1,0 +1,31 @@
+//! Where a fabric's agent is found.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use nonic_proto::Guid;
+
+/// Names one fabric of this user, in this network namespace.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FabricId(String);
+
+impl FabricId {
+    pub fn new(name: impl Into<String>) -> Self {
+        Self(name.into())
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// The adapter's GUID. It is worked out, so that listing devices needs no agent.
+    pub fn guid(&self) -> Guid {
+        const LOCALLY_ADMINISTERED: u64 = 0x02 << 56;
+        let mut hasher = DefaultHasher::new();
+        (&self.0, rustix::system::uname().nodename()).hash(&mut hasher);
+        Guid(LOCALLY_ADMINISTERED | hasher.finish() >> 8)
+    }
+
+    pub(crate) fn socket_name(&self) -> String {
+        format!("nonic/{}/{}", rustix::process::geteuid().as_raw(), self.0)
+    }
+}

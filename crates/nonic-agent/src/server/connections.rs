@@ -1,0 +1,217 @@
+//! Every connection manager ID on the fabric, and the carrying of messages between them.
+
+use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::time::Instant;
+
+use nonic_proto::Transport;
+use nonic_proto::cm::{Command, Connection, Message, Offer, Output, Phase, RejectReason};
+
+use super::ports::{PortKey, Ports};
+use crate::messages::{Binding, EndId, Notice, Path, ProcessId, Refusal};
+
+/// The most IDs of one process, counting requests that it has not read and ends in time-wait.
+const MAX_ENDS: usize = 1 << 18;
+
+pub type EndKey = (ProcessId, EndId);
+
+pub struct Connections {
+    ends: HashMap<ProcessId, HashMap<EndId, End>>,
+    ports: Ports,
+    spawned: u64,
+    timers: BTreeSet<(Instant, EndKey)>,
+    in_transit: VecDeque<(EndKey, Message)>,
+    notices: VecDeque<(ProcessId, Notice)>,
+}
+
+#[derive(Default)]
+struct End {
+    port: Option<PortKey>,
+    is_listening: bool,
+    connection: Option<Connection>,
+    peer: Option<EndKey>,
+    /// Its user has let go, so it stays only until its life cycle ends.
+    is_destroyed: bool,
+}
+
+impl Connections {
+    pub fn new(seed: u16) -> Self {
+        Self {
+            ends: HashMap::new(),
+            ports: Ports::new(seed),
+            spawned: 0,
+            timers: BTreeSet::new(),
+            in_transit: VecDeque::new(),
+            notices: VecDeque::new(),
+        }
+    }
+
+    pub fn bind(&mut self, key: EndKey, binding: Binding) -> Result<u16, Refusal> {
+        if self.end(key).is_ok() {
+            return Err(Refusal::WrongState);
+        }
+        self.check_room(key.0)?;
+        let port = self.ports.bind(key, binding)?;
+        self.insert(key, End { port: Some(port), ..End::default() });
+        Ok(port.1)
+    }
+
+    pub fn listen(&mut self, key: EndKey, transport: Transport, one_family: bool) -> Result<(), Refusal> {
+        let end = self.end(key)?;
+        let port = end.port.filter(|_| end.connection.is_none()).ok_or(Refusal::WrongState)?;
+        self.ports.listen(port, key, transport, one_family)?;
+        self.end(key)?.is_listening = true;
+        Ok(())
+    }
+
+    pub fn connect(&mut self, key: EndKey, path: Path, offer: Offer, now: Instant) -> Result<Phase, Refusal> {
+        let end = self.end(key)?;
+        let (space, _) =
+            end.port.filter(|_| end.connection.is_none() && !end.is_listening).ok_or(Refusal::WrongState)?;
+        end.connection = Some(Connection::active(offer.transport));
+        match self.listener_for(self.ports.listener(space, path.remote), offer.transport) {
+            Ok(listener) => self.spawn(listener, key, path.reversed(), offer)?,
+            Err(reason) => self.in_transit.push_back((key, Message::Reject(reason.into()))),
+        }
+        self.carry(now);
+        Ok(Phase::Opening)
+    }
+
+    fn listener_for(
+        &self,
+        found: Option<(EndKey, Transport)>,
+        wanted: Transport,
+    ) -> Result<EndKey, RejectReason> {
+        let (listener, transport) = found.ok_or(RejectReason::InvalidServiceId)?;
+        if transport.is_connected() != wanted.is_connected() {
+            return Err(RejectReason::InvalidTransport);
+        }
+        self.check_room(listener.0).map_err(|_| RejectReason::NoResources)?;
+        Ok(listener)
+    }
+
+    fn spawn(
+        &mut self,
+        (process, listener): EndKey,
+        caller: EndKey,
+        path: Path,
+        offer: Offer,
+    ) -> Result<(), Refusal> {
+        self.spawned += 1;
+        let key = (process, EndId::Spawned(self.spawned));
+        self.end(caller)?.peer = Some(key);
+        self.insert(
+            key,
+            End {
+                connection: Some(Connection::passive(offer.transport)),
+                peer: Some(caller),
+                ..End::default()
+            },
+        );
+        self.notices.push_back((process, Notice::Requested { end: key.1, listener, path, offer }));
+        Ok(())
+    }
+
+    pub fn command(&mut self, key: EndKey, command: Command, now: Instant) -> Result<Phase, Refusal> {
+        if command == Command::Reuse && self.end(key).is_err() {
+            return Ok(Phase::Reused);
+        }
+        let (outcome, phase) = self.drive(key, |connection| connection.handle_command(command, now))?;
+        self.carry(now);
+        outcome.map(|()| phase).map_err(|_| Refusal::WrongState)
+    }
+
+    /// The process still hears of the end's phases, until its QP's number is free.
+    pub fn destroy(&mut self, key: EndKey, now: Instant) -> Phase {
+        let Ok(end) = self.end(key) else { return Phase::Closed };
+        end.is_destroyed = true;
+        if let Some(port) = end.port.take() {
+            self.ports.release(port, key);
+        }
+        self.command(key, Command::Abandon, now).unwrap_or_else(|_| {
+            self.remove(key);
+            Phase::Closed
+        })
+    }
+
+    pub fn destroy_all(&mut self, process: ProcessId, now: Instant) {
+        let ids: Vec<EndId> = self.ends.get(&process).into_iter().flat_map(HashMap::keys).copied().collect();
+        for id in ids {
+            self.destroy((process, id), now);
+        }
+    }
+
+    pub fn expire(&mut self, now: Instant) {
+        while self.timers.first().is_some_and(|(due, _)| *due <= now)
+            && let Some((_, key)) = self.timers.pop_first()
+        {
+            _ = self.drive(key, |connection| connection.handle_timeout(now));
+        }
+    }
+
+    pub fn poll_notice(&mut self) -> Option<(ProcessId, Notice)> {
+        self.notices.pop_front()
+    }
+
+    fn carry(&mut self, now: Instant) {
+        while let Some((key, message)) = self.in_transit.pop_front() {
+            _ = self.drive(key, |connection| connection.handle_message(message, now));
+        }
+    }
+
+    /// Gives one input to an end's state machine, and routes what comes out.
+    fn drive<T>(
+        &mut self,
+        key: EndKey,
+        input: impl FnOnce(&mut Connection) -> T,
+    ) -> Result<(T, Phase), Refusal> {
+        let end =
+            self.ends.get_mut(&key.0).and_then(|ends| ends.get_mut(&key.1)).ok_or(Refusal::WrongState)?;
+        let connection = end.connection.as_mut().ok_or(Refusal::WrongState)?;
+        let mut told = connection.phase();
+        let outcome = input(connection);
+        let phase = connection.phase();
+        while let Some(output) = connection.poll_output() {
+            match output {
+                Output::Send(message) => self.in_transit.extend(end.peer.map(|peer| (peer, message))),
+                Output::Tell(event) => {
+                    told = phase;
+                    self.notices
+                        .push_back((key.0, Notice::Changed { end: key.1, phase, event: Some(event) }));
+                }
+            }
+        }
+        if told != phase {
+            self.notices.push_back((key.0, Notice::Changed { end: key.1, phase, event: None }));
+        }
+        self.timers.extend(connection.poll_timeout().map(|due| (due, key)));
+        if end.is_destroyed && !phase.reserves_number() {
+            self.remove(key);
+        }
+        Ok((outcome, phase))
+    }
+
+    fn end(&mut self, (process, id): EndKey) -> Result<&mut End, Refusal> {
+        self.ends.get_mut(&process).and_then(|ends| ends.get_mut(&id)).ok_or(Refusal::WrongState)
+    }
+
+    fn check_room(&self, process: ProcessId) -> Result<(), Refusal> {
+        if self.ends.get(&process).map_or(0, HashMap::len) < MAX_ENDS {
+            Ok(())
+        } else {
+            Err(Refusal::TooManyEnds)
+        }
+    }
+
+    fn insert(&mut self, (process, id): EndKey, end: End) {
+        self.ends.entry(process).or_default().insert(id, end);
+    }
+
+    fn remove(&mut self, (process, id): EndKey) {
+        if let Some(ends) = self.ends.get_mut(&process) {
+            ends.remove(&id);
+            if ends.is_empty() {
+                self.ends.remove(&process);
+            }
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! The processes on the fabric, their shared memory and their QP numbers.
+
+use std::collections::{HashMap, VecDeque};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Instant;
+
+use nonic_os::Errno;
+use nonic_os::segment::Segment;
+use nonic_os::vitals::Vitals;
+use nonic_proto::cm::TIME_WAIT;
+use nonic_proto::{IdPool, Slot};
+
+use crate::messages::{ProcessId, Refusal, Reply};
+
+const SLOTS: u16 = Slot::USABLE.end - Slot::USABLE.start;
+
+pub struct Members {
+    present: HashMap<ProcessId, Member>,
+    /// Their slots sit out the time-wait, and their memory can still be asked for.
+    departed: VecDeque<(Instant, ProcessId, Member)>,
+    slots: IdPool,
+    /// Turns the slots round, so that a new agent does not repeat the last one's QP numbers.
+    rotation: u16,
+    owners: HashMap<Slot, ProcessId>,
+}
+
+struct Member {
+    arena: OwnedFd,
+    vitals: Segment<Vitals>,
+    slots: Vec<Slot>,
+}
+
+impl Members {
+    pub fn new(rotation: u16) -> Self {
+        Self {
+            present: HashMap::new(),
+            departed: VecDeque::new(),
+            slots: IdPool::new(SLOTS.into(), SLOTS.into()),
+            rotation: rotation % SLOTS,
+            owners: HashMap::new(),
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.present.len()
+    }
+
+    pub fn contains(&self, process: ProcessId) -> bool {
+        self.present.contains_key(&process)
+    }
+
+    pub fn admit(&mut self, process: ProcessId, arena: OwnedFd) -> Result<(), Errno> {
+        let vitals = Segment::map(arena.as_fd(), size_of::<Vitals>())?;
+        self.present.insert(process, Member { arena, vitals, slots: Vec::new() });
+        Ok(())
+    }
+
+    pub fn take_slot(&mut self, process: ProcessId) -> Result<Slot, Refusal> {
+        let member = self.present.get_mut(&process).ok_or(Refusal::NotFound)?;
+        let id = self.slots.take().ok_or(Refusal::NoSlot)? as u16;
+        let slot = Slot(Slot::USABLE.start + (id + self.rotation) % SLOTS);
+        member.slots.push(slot);
+        self.owners.insert(slot, process);
+        Ok(slot)
+    }
+
+    pub fn owner(&self, slot: Slot) -> Result<ProcessId, Refusal> {
+        self.owners.get(&slot).copied().ok_or(Refusal::NotFound)
+    }
+
+    pub fn describe(&self, process: ProcessId) -> Result<Reply, Refusal> {
+        let member = self.find(process).ok_or(Refusal::NotFound)?;
+        Ok(Reply::Found { process, slots: member.slots.clone() })
+    }
+
+    pub fn arena(&self, process: ProcessId) -> Option<BorrowedFd<'_>> {
+        self.find(process).map(|member| member.arena.as_fd())
+    }
+
+    fn find(&self, process: ProcessId) -> Option<&Member> {
+        let departed = || self.departed.iter().find(|(_, id, _)| *id == process).map(|(.., member)| member);
+        self.present.get(&process).or_else(departed)
+    }
+
+    /// Those that have ended though their socket is open, because a forked child holds it.
+    pub fn without_pulse(&self) -> impl Iterator<Item = ProcessId> {
+        self.present.iter().filter(|(_, member)| !member.vitals.pulse.is_alive()).map(|(process, _)| *process)
+    }
+
+    pub fn dismiss(&mut self, process: ProcessId, now: Instant) {
+        let Some(member) = self.present.remove(&process) else { return };
+        member.vitals.pulse.stop();
+        member.vitals.visits.disarm();
+        for slot in &member.slots {
+            self.owners.remove(slot);
+        }
+        self.departed.push_back((now + TIME_WAIT, process, member));
+    }
+
+    pub fn expire(&mut self, now: Instant) {
+        while self.departed.front().is_some_and(|(until, ..)| *until <= now)
+            && let Some((_, process, member)) = self.departed.pop_front()
+        {
+            // Only now can no thread of the process be left in a copy.
+            self.present.values().for_each(|host| host.vitals.visits.forget(process.0));
+            for slot in member.slots {
+                self.slots.give_back(((slot.0 - Slot::USABLE.start + SLOTS - self.rotation) % SLOTS).into());
+            }
+        }
+    }
+}

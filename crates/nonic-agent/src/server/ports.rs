@@ -1,0 +1,106 @@
+//! The connection manager's port numbers: who holds each, and who listens.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::ops::RangeInclusive;
+
+use nonic_proto::Transport;
+use nonic_proto::cm::PortSpace;
+
+use super::connections::EndKey;
+use crate::messages::{Binding, Refusal};
+
+/// Linux's default range for ports that the system picks.
+const EPHEMERAL: RangeInclusive<u16> = 32768..=60999;
+
+pub type PortKey = (PortSpace, u16);
+
+pub struct Ports {
+    holders: HashMap<PortKey, Vec<Holder>>,
+    last_picked: u16,
+}
+
+struct Holder {
+    end: EndKey,
+    binding: Binding,
+    listening: Option<Transport>,
+}
+
+impl Ports {
+    pub fn new(seed: u16) -> Self {
+        Self { holders: HashMap::new(), last_picked: EPHEMERAL.start() + seed % EPHEMERAL.len() as u16 }
+    }
+
+    pub fn bind(&mut self, end: EndKey, binding: Binding) -> Result<PortKey, Refusal> {
+        let port = match binding.address.port() {
+            0 => self.pick(binding.space)?,
+            port => port,
+        };
+        let holders = self.holders.entry((binding.space, port)).or_default();
+        holders.iter().try_for_each(|holder| check_clash(&holder.binding, &binding))?;
+        holders.push(Holder { end, binding, listening: None });
+        Ok((binding.space, port))
+    }
+
+    fn pick(&mut self, space: PortSpace) -> Result<u16, Refusal> {
+        let mut round =
+            (self.last_picked + 1..=*EPHEMERAL.end()).chain(*EPHEMERAL.start()..=self.last_picked);
+        self.last_picked =
+            round.find(|port| !self.holders.contains_key(&(space, *port))).ok_or(Refusal::NoPort)?;
+        Ok(self.last_picked)
+    }
+
+    /// A listener shares its address with nobody, whatever it asked for.
+    pub fn listen(
+        &mut self,
+        key: PortKey,
+        end: EndKey,
+        transport: Transport,
+        one_family: bool,
+    ) -> Result<(), Refusal> {
+        let holders = self.holders.get_mut(&key).ok_or(Refusal::WrongState)?;
+        let place = holders.iter().position(|holder| holder.end == end).ok_or(Refusal::WrongState)?;
+        let binding = Binding { reuse: false, one_family, ..holders[place].binding };
+        holders
+            .iter()
+            .filter(|holder| holder.end != end)
+            .try_for_each(|holder| check_clash(&holder.binding, &binding))?;
+        holders[place] = Holder { end, binding, listening: Some(transport) };
+        Ok(())
+    }
+
+    pub fn release(&mut self, key: PortKey, end: EndKey) {
+        if let Some(holders) = self.holders.get_mut(&key) {
+            holders.retain(|holder| holder.end != end);
+            if holders.is_empty() {
+                self.holders.remove(&key);
+            }
+        }
+    }
+
+    pub fn listener(&self, space: PortSpace, wanted: SocketAddr) -> Option<(EndKey, Transport)> {
+        let takes = |Binding { address, one_family, .. }: Binding| {
+            address.ip() == wanted.ip()
+                || address.ip().is_unspecified() && (!one_family || address.is_ipv4() == wanted.is_ipv4())
+        };
+        let holders = self.holders.get(&(space, wanted.port()))?;
+        holders
+            .iter()
+            .filter(|holder| takes(holder.binding))
+            .find_map(|holder| Some((holder.end, holder.listening?)))
+    }
+}
+
+fn check_clash(held: &Binding, wanted: &Binding) -> Result<(), Refusal> {
+    let (first, second) = (held.address.ip(), wanted.address.ip());
+    let apart = held.one_family && wanted.one_family && first.is_ipv4() != second.is_ipv4();
+    if apart || held.reuse && wanted.reuse {
+        Ok(())
+    } else if first.is_unspecified() || second.is_unspecified() {
+        Err(Refusal::PortOverlaps)
+    } else if first == second {
+        Err(Refusal::PortInUse)
+    } else {
+        Ok(())
+    }
+}
