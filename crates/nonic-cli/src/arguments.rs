@@ -5,7 +5,9 @@ use std::fmt::Display;
 use std::str::FromStr;
 
 use clap::{Args, Parser, Subcommand};
-use nonic::settings::{self, BadValue, BadVariable, DeviceName, FabricName, Link, Switch, variable};
+use nonic::settings::{
+    self, BadValue, BadVariable, DeviceName, FabricName, Link, Settings, Switch, variable,
+};
 
 use crate::env::Format;
 
@@ -37,6 +39,18 @@ pub enum Command {
         #[arg(long, value_enum, ignore_case = true, default_value_t = Format::Shell)]
         format: Format,
     },
+    /// Send verified traffic between two processes, and show its latency and bandwidth
+    #[command(args_override_self = true)]
+    Demo {
+        #[command(flatten)]
+        flags: Flags,
+        /// Be the second process, and call the first at this port
+        #[arg(long, hide = true)]
+        call: Option<u16>,
+    },
+    /// Serve a fabric until it is idle. The library runs this when it needs to
+    #[command(hide = true)]
+    Agent { fabric: String },
 }
 
 #[derive(Args)]
@@ -62,6 +76,17 @@ pub struct Flags {
 pub type Variable = (&'static str, OsString);
 
 impl Flags {
+    /// The variables' settings, with the flags' laid over them.
+    pub fn settings(&self) -> Result<Settings, BadVariable> {
+        let mut settings = Settings::default();
+        settings.fabric = chosen(variable::FABRIC, &self.fabric)?.unwrap_or_default();
+        settings.link = chosen(variable::LINK, &self.link)?.unwrap_or_default();
+        settings.device_name = chosen(variable::DEVICE_NAME, &self.device_name)?.unwrap_or_default();
+        settings.two_copy = chosen(variable::TWO_COPY, &self.two_copy)?.unwrap_or_default();
+        settings.no_ptracer = chosen(variable::NO_PTRACER, &self.no_ptracer)?.unwrap_or_default();
+        Ok(settings)
+    }
+
     /// The settings that the user chose. The rest stay unset, so that their defaults are the library's.
     pub fn variables(&self) -> Result<Vec<Variable>, BadVariable> {
         let choices = [
@@ -77,13 +102,15 @@ impl Flags {
 
 fn choose<T>(name: &'static str, flag: &Option<T>) -> Result<Option<Variable>, BadVariable>
 where
-    T: FromStr<Err = BadValue> + Default + Display,
+    T: FromStr<Err = BadValue> + Default + Clone + Display,
 {
-    let is_set = || std::env::var_os(name).is_some_and(|value| !value.to_string_lossy().trim().is_empty());
-    let value = match flag {
-        Some(value) => value.to_string(),
-        None if is_set() => settings::read::<T>(name)?.to_string(),
-        None => return Ok(None),
-    };
-    Ok(Some((name, value.into())))
+    Ok(chosen(name, flag)?.map(|value| (name, value.to_string().into())))
+}
+
+fn chosen<T>(name: &'static str, flag: &Option<T>) -> Result<Option<T>, BadVariable>
+where
+    T: FromStr<Err = BadValue> + Default + Clone,
+{
+    let is_set = std::env::var_os(name).is_some_and(|value| !value.to_string_lossy().trim().is_empty());
+    flag.clone().map(Ok).or_else(|| is_set.then(|| settings::read(name))).transpose()
 }

@@ -25,6 +25,12 @@ pub enum Failure {
     Unprintable(&'static str, OsString),
     #[error("cannot write the output: {0}")]
     Output(io::Error),
+    #[error("the agent cannot run: {0}")]
+    Agent(io::Error),
+    #[error(transparent)]
+    Device(#[from] nonic::raw::Error),
+    #[error("the demo failed: {0}")]
+    Demo(String),
 }
 
 impl Failure {
@@ -39,8 +45,13 @@ impl Failure {
     /// As with `env` and `timeout`, the high statuses tell our failures from the program's.
     fn status(&self) -> i32 {
         match self {
+            Self::Device(_) | Self::Demo(_) => 1,
             Self::Usage(_) | Self::Variable(_) => 2,
-            Self::NoFolder(_) | Self::OwnPath(_) | Self::Unprintable(..) | Self::Output(_) => 125,
+            Self::NoFolder(_)
+            | Self::OwnPath(_)
+            | Self::Unprintable(..)
+            | Self::Output(_)
+            | Self::Agent(_) => 125,
             Self::NotExecutable(..) => 126,
             Self::NoProgram(_) => 127,
         }

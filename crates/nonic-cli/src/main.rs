@@ -4,7 +4,9 @@
 // under `nonic run` would inherit both changes.
 #![no_main]
 
+mod agent;
 mod arguments;
+mod demo;
 mod env;
 mod environment;
 mod failure;
@@ -30,5 +32,7 @@ fn dispatch() -> Result<(), Failure> {
     match Arguments::try_parse().map_err(usage::explain)?.command {
         Command::Run { flags, program } => Err(run::exec(&Environment::prepare(&flags)?, &program)),
         Command::Env { flags, format } => env::print(&Environment::prepare(&flags)?, format),
+        Command::Demo { flags, call } => demo::run(&flags, call),
+        Command::Agent { fabric } => agent::serve(fabric),
     }
 }

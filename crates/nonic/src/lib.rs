@@ -1,3 +1,32 @@
 //! RDMA without the NIC: an RDMA device in user space.
 
+mod cm;
+mod error;
+mod host;
+mod limits;
+mod node;
 pub mod settings;
+mod verbs;
+
+/// The device as nonic's own C library and command use it. It is not a stable interface.
+#[doc(hidden)]
+pub mod raw {
+    pub use nonic_agent::{Agent, FabricId};
+    pub use nonic_os::Errno;
+    pub use nonic_proto::{
+        AckTimeout, Gid, Guid, Lid, LocalKey, Mtu, Psn, QKey, Qpn, RemoteKey, RetryCount, RnrRetry, RnrTimer,
+        Transport,
+    };
+
+    pub use crate::error::{Error, Result};
+    pub use crate::node::Device;
+    pub use crate::verbs::api::*;
+
+    pub mod cm {
+        pub use crate::cm::api::*;
+    }
+
+    pub mod limits {
+        pub use crate::limits::*;
+    }
+}

@@ -4,6 +4,8 @@ use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use nonic_agent::FabricId;
+
 /// The names of the environment variables.
 pub mod variable {
     pub const FABRIC: &str = "NONIC_FABRIC";
@@ -40,6 +42,12 @@ impl Settings {
             no_ptracer: read(variable::NO_PTRACER)?,
             agent: std::env::var_os(variable::AGENT).filter(|path| !path.is_empty()).map(PathBuf::from),
         })
+    }
+
+    /// Programs whose devices are of different kinds are on different fabrics.
+    #[doc(hidden)]
+    pub fn fabric_id(&self) -> FabricId {
+        FabricId::new(format!("{}/{}", self.link, self.fabric))
     }
 }
 

@@ -1,0 +1,207 @@
+//! Binding, listening, and resolving an address and a route.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use nonic_agent::messages::{Binding, Reply, Request};
+use nonic_os::Errno;
+use nonic_proto::cm::Ece;
+use nonic_proto::{AckTimeout, Gid};
+
+use super::end::{Stage, State};
+use super::event::{EventKind, News};
+use super::id::Id;
+use crate::error::{Error, Result, require};
+use crate::settings::Link;
+use crate::verbs::address::{AddressVector, GlobalRoute};
+use crate::verbs::port::Port;
+
+const HOP_LIMIT: u8 = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IdOption {
+    TrafficClass(u8),
+    ReuseAddress(bool),
+    /// An IPv6 wildcard takes no IPv4 requests.
+    OneFamily(bool),
+    AckTimeout(AckTimeout),
+    Ece(Ece),
+    /// Its addresses are GIDs, so its requests carry no IP header and have more room.
+    AddressedByGid,
+}
+
+/// What is known of an ID's two ends.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Route {
+    pub local: Option<SocketAddr>,
+    pub remote: Option<SocketAddr>,
+    /// Present once the ID is tied to the device, as it is by any address but a wildcard.
+    pub local_gid: Option<Gid>,
+    pub remote_gid: Option<Gid>,
+    /// Present once the route is resolved.
+    pub vector: Option<AddressVector>,
+    pub is_addressed_by_gid: bool,
+}
+
+impl Id {
+    pub fn set_option(&self, option: IdOption) -> Result<()> {
+        let mut state = self.lock()?;
+        let (stage, is_connected) = (state.stage, state.transport.is_connected());
+        let options = &mut state.options;
+        match option {
+            IdOption::TrafficClass(class) => options.traffic_class = class,
+            IdOption::Ece(ece) => options.ece = ece,
+            IdOption::AddressedByGid => options.is_addressed_by_gid |= stage == Stage::Idle,
+            IdOption::ReuseAddress(reuse) => {
+                require(
+                    stage == Stage::Idle || reuse && stage != Stage::Listening,
+                    "it is too late to change address reuse",
+                )?;
+                options.reuse_address = reuse;
+            }
+            IdOption::OneFamily(only) => {
+                require(
+                    matches!(stage, Stage::Idle | Stage::Bound),
+                    "it is too late to change the address family",
+                )?;
+                options.one_family = Some(only);
+            }
+            IdOption::AckTimeout(timeout) => {
+                require(is_connected, "a datagram ID has no ACK time-out")?;
+                options.ack_timeout = Some(timeout);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn bind(&self, address: SocketAddr) -> Result<()> {
+        self.bind_locked(&mut *self.lock()?, address)
+    }
+
+    fn bind_locked(&self, state: &mut State, mut address: SocketAddr) -> Result<()> {
+        require(state.stage == Stage::Idle, "the ID is already bound")?;
+        if !address.ip().is_unspecified() && !self.device.port().has_address(address.ip()) {
+            return Err(Error::new(
+                Errno::ADDRNOTAVAIL,
+                format!("{} is not an address of this host", address.ip()),
+            ));
+        }
+        let binding = Binding {
+            space: state.space,
+            address,
+            reuse: state.options.reuse_address,
+            one_family: state.is_one_family(address),
+        };
+        if let Reply::Bound { port } =
+            self.end.node.agent.call(&Request::Bind { end: self.end.id, binding })?
+        {
+            address.set_port(port);
+        }
+        (state.stage, state.local) = (Stage::Bound, Some(address));
+        Ok(())
+    }
+
+    pub fn listen(&self) -> Result<()> {
+        let mut state = self.lock()?;
+        if state.stage == Stage::Idle {
+            self.bind_locked(&mut state, (Ipv4Addr::UNSPECIFIED, 0).into())?;
+        }
+        require(state.stage == Stage::Bound, "only an ID that is just bound can listen")?;
+        let one_family = state.local.is_some_and(|address| state.is_one_family(address));
+        self.end.node.agent.call(&Request::Listen {
+            end: self.end.id,
+            transport: state.transport,
+            one_family,
+        })?;
+        state.stage = Stage::Listening;
+        Ok(())
+    }
+
+    /// The outcome is an event. A wildcard destination means this host.
+    pub fn resolve_address(&self, source: Option<SocketAddr>, mut destination: SocketAddr) -> Result<()> {
+        let mut state = self.lock()?;
+        let (wildcard, loopback): (IpAddr, IpAddr) = match destination {
+            SocketAddr::V4(_) => (Ipv4Addr::UNSPECIFIED.into(), Ipv4Addr::LOCALHOST.into()),
+            SocketAddr::V6(_) => (Ipv6Addr::UNSPECIFIED.into(), Ipv6Addr::LOCALHOST.into()),
+        };
+        let source = state.local.or(source).unwrap_or((wildcard, 0).into());
+        require(
+            source.is_ipv4() == destination.is_ipv4(),
+            "the source and destination are of different families",
+        )?;
+        if state.stage == Stage::Idle {
+            self.bind_locked(&mut state, source)?;
+        }
+        require(state.stage == Stage::Bound, "the ID is listening, or already has a destination")?;
+        if destination.ip().is_unspecified() {
+            destination.set_ip(if source.ip().is_unspecified() { loopback } else { source.ip() });
+        }
+        let kind = if self.device.port().has_address(destination.ip()) {
+            // A host reaches each of its own addresses from that same address.
+            if let Some(local) = state.local.as_mut().filter(|local| local.ip().is_unspecified()) {
+                local.set_ip(if destination.ip().is_loopback() { loopback } else { destination.ip() });
+            }
+            (state.stage, state.remote) = (Stage::AddressResolved, Some(destination));
+            EventKind::AddressResolved
+        } else {
+            EventKind::AddressError(Errno::HOSTUNREACH)
+        };
+        state.tell(&self.end, News::Plain(kind));
+        Ok(())
+    }
+
+    /// The outcome is an event.
+    pub fn resolve_route(&self) -> Result<()> {
+        let mut state = self.lock()?;
+        require(
+            state.stage == Stage::AddressResolved,
+            "the ID has no address to find a route to, or has a route",
+        )?;
+        state.stage = Stage::RouteResolved;
+        state.tell(&self.end, News::Plain(EventKind::RouteResolved));
+        Ok(())
+    }
+
+    pub fn route(&self) -> Result<Route> {
+        let (state, port) = (self.lock()?, self.device.port());
+        let gid = |address: Option<SocketAddr>| {
+            address
+                .filter(|address| !address.ip().is_unspecified())
+                .map(|address| state.gid_of(port, address))
+        };
+        let has_route = matches!(state.stage, Stage::RouteResolved | Stage::Requested | Stage::Engaged);
+        Ok(Route {
+            local: state.local,
+            remote: state.remote,
+            local_gid: gid(state.local),
+            remote_gid: gid(state.remote),
+            vector: has_route.then(|| state.vector(port)),
+            is_addressed_by_gid: state.options.is_addressed_by_gid,
+        })
+    }
+}
+
+impl State {
+    fn is_one_family(&self, address: SocketAddr) -> bool {
+        self.options.one_family.unwrap_or(address.is_ipv4())
+    }
+
+    /// On InfiniBand, as with IPoIB, every IP address of a port stands for its first GID.
+    fn gid_of(&self, port: &Port, address: SocketAddr) -> Gid {
+        if port.link() == Link::Roce || self.options.is_addressed_by_gid {
+            address.ip().into()
+        } else {
+            port.gids()[0]
+        }
+    }
+
+    pub(super) fn vector(&self, port: &Port) -> AddressVector {
+        let global = self.path().filter(|_| port.link() == Link::Roce).map(|path| GlobalRoute {
+            destination: path.remote.ip().into(),
+            source_index: port.gid_index(path.local.ip().into()).unwrap_or_default(),
+            flow_label: 0,
+            hop_limit: HOP_LIMIT,
+            traffic_class: path.traffic_class,
+        });
+        AddressVector { port: Port::NUMBER, lid: port.lid(), global, ..AddressVector::default() }
+    }
+}

@@ -1,0 +1,182 @@
+//! What a process knows of one connection manager ID, and how a phase bears on its QP.
+
+use std::sync::{Arc, Weak};
+
+use nonic_agent::messages::{EndId, Path, Refusal, Reply, Request};
+use nonic_os::sync::{Mutex, MutexGuard};
+use nonic_proto::cm::{Command, Ece, Offer, Phase, PortSpace};
+use nonic_proto::{AckTimeout, Psn, RetryCount, Transport};
+
+use super::event::{Channel, News, Pending};
+use crate::error::{Error, Result};
+use crate::node::{Device, Node, QpNumber};
+use crate::verbs::context::Cookie;
+use crate::verbs::qp::QpCore;
+
+pub struct End {
+    pub node: Arc<Node>,
+    pub device: Weak<Device>,
+    pub id: EndId,
+    state: Mutex<State>,
+}
+
+/// How far the ID has come before, or instead of, having a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    Idle,
+    Bound,
+    Listening,
+    AddressResolved,
+    RouteResolved,
+    /// A request made it, and has no answer yet.
+    Requested,
+    /// It has connected or answered. The agent's life cycle has the rest.
+    Engaged,
+}
+
+pub struct State {
+    pub space: PortSpace,
+    pub transport: Transport,
+    pub stage: Stage,
+    pub phase: Option<Phase>,
+    pub local: Option<std::net::SocketAddr>,
+    pub remote: Option<std::net::SocketAddr>,
+    pub options: Options,
+    /// Where this end's QP is to start receiving.
+    pub psn: Psn,
+    pub responder_resources: u8,
+    pub initiator_depth: u8,
+    pub retry_count: RetryCount,
+    pub peer: Option<Offer>,
+    /// The QP that the connection manager moves through its states, if it was given one.
+    pub managed: Option<Weak<QpCore>>,
+    /// The QP that the connection was made for, whoever moves it.
+    pub joined: Option<Weak<QpCore>>,
+    pub reserved: Option<Arc<QpNumber>>,
+    pub was_established: bool,
+    outlet: Outlet,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Options {
+    pub traffic_class: u8,
+    pub reuse_address: bool,
+    pub one_family: Option<bool>,
+    pub ack_timeout: Option<AckTimeout>,
+    pub ece: Ece,
+    pub is_addressed_by_gid: bool,
+}
+
+enum Outlet {
+    /// The request that made the ID has not been read, so its later news waits here.
+    Unclaimed(Vec<News>),
+    Channel(Arc<Channel>, Cookie),
+    Destroyed,
+}
+
+impl End {
+    pub fn new(node: &Arc<Node>, device: Weak<Device>, id: EndId, state: State) -> Arc<Self> {
+        let end = Arc::new(Self { node: node.clone(), device, id, state: Mutex::new(state) });
+        node.ends.insert(&end);
+        end
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock()
+    }
+
+    pub fn command(&self, state: &mut State, command: Command) -> std::result::Result<(), Refusal> {
+        if let Reply::Phase(phase) = self.node.agent.call(&Request::Command { end: self.id, command })? {
+            self.enter(state, phase, |_| {});
+        }
+        Ok(())
+    }
+
+    /// Replies and notices travel apart, so an earlier phase can come after a later one. That is
+    /// harmless, because a phase only ever lets go of things. `announce` runs first.
+    pub fn enter(&self, state: &mut State, phase: Phase, announce: impl FnOnce(&mut State)) {
+        if !phase.is_handshake() || state.phase.is_none() {
+            state.phase = Some(phase);
+        }
+        match state.joined.as_ref().and_then(Weak::upgrade).filter(|_| !phase.is_handshake()) {
+            Some(qp) => qp.end_handshake(self.id, || announce(state)),
+            None => announce(state),
+        }
+        if !phase.reserves_number() {
+            state.reserved = None;
+            if matches!(state.outlet, Outlet::Destroyed) {
+                self.node.ends.remove(self.id);
+            }
+        }
+    }
+
+    /// The end lingers for as long as it reserves its QP's number.
+    pub fn destroy(&self) {
+        let mut state = self.lock();
+        let unread = state.take_unread(self, Outlet::Destroyed);
+        let reply =
+            (state.stage != Stage::Idle).then(|| self.node.agent.call(&Request::Destroy { end: self.id }));
+        let phase = if let Some(Ok(Reply::Phase(phase))) = reply { phase } else { Phase::Closed };
+        self.enter(&mut state, phase, |_| {});
+        drop(state);
+        // Unread requests destroy their own ends as they go.
+        drop(unread);
+    }
+}
+
+impl State {
+    pub fn new(space: PortSpace, transport: Transport) -> Result<Self> {
+        Ok(Self {
+            space,
+            transport,
+            stage: Stage::Idle,
+            phase: None,
+            local: None,
+            remote: None,
+            options: Options::default(),
+            psn: Psn::truncate(nonic_os::random().map_err(Error::os("get random bytes"))? as u32),
+            responder_resources: 0,
+            initiator_depth: 0,
+            retry_count: RetryCount::default(),
+            peer: None,
+            managed: None,
+            joined: None,
+            reserved: None,
+            was_established: false,
+            outlet: Outlet::Unclaimed(Vec::new()),
+        })
+    }
+
+    pub fn path(&self) -> Option<Path> {
+        Some(Path { local: self.local?, remote: self.remote?, traffic_class: self.options.traffic_class })
+    }
+
+    /// Gives `news` back if the ID has been destroyed.
+    pub fn tell(&mut self, end: &Arc<End>, news: News) -> Option<News> {
+        match &mut self.outlet {
+            Outlet::Unclaimed(waiting) => waiting.push(news),
+            Outlet::Channel(channel, cookie) => {
+                channel.events().push(Pending { cookie: *cookie, end: end.clone(), news })
+            }
+            Outlet::Destroyed => return Some(news),
+        }
+        None
+    }
+
+    pub fn direct_events(&mut self, end: &Arc<End>, channel: &Arc<Channel>, cookie: Cookie) {
+        for news in self.take_unread(end, Outlet::Channel(channel.clone(), cookie)) {
+            self.tell(end, news);
+        }
+    }
+
+    fn take_unread(&mut self, end: &End, next: Outlet) -> Vec<News> {
+        match std::mem::replace(&mut self.outlet, next) {
+            Outlet::Unclaimed(waiting) => waiting,
+            Outlet::Channel(channel, _) => {
+                let withdrawn = channel.events().withdraw(|pending| std::ptr::eq(&*pending.end, end));
+                withdrawn.into_iter().map(|pending| pending.news).collect()
+            }
+            Outlet::Destroyed => Vec::new(),
+        }
+    }
+}

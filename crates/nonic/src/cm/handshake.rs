@@ -1,0 +1,197 @@
+//! Connecting, answering and disconnecting.
+
+use std::sync::Arc;
+
+use nonic_agent::messages::{Refusal, Request};
+use nonic_os::Errno;
+use nonic_proto::cm::{Command, Ece, Offer, Phase, PrivateData, RejectReason, Rejection};
+use nonic_proto::{RetryCount, RnrRetry};
+
+use super::end::{End, Stage, State};
+use super::event::{EventKind, News, Parameters};
+use super::id::Id;
+use super::qp_setup::DATAGRAM_QKEY;
+use crate::error::{Error, Result, require};
+use crate::limits;
+use crate::verbs::qp::Author;
+use crate::verbs::qp::attributes::State as QpState;
+
+impl Id {
+    /// The outcome is an event.
+    pub fn connect(&self, parameters: &Parameters) -> Result<()> {
+        let (end, mut state) = (&self.end, self.lock()?);
+        let path = state.path().filter(|_| state.stage == Stage::RouteResolved);
+        let path =
+            path.ok_or_else(|| Error::invalid("the ID has no resolved route, or has already connected"))?;
+        let offer = state.offer(parameters, PrivateData::Request, [limits::OUTSTANDING_READS; 2])?;
+        end.join_qp(&mut state, &offer)?;
+        state.adopt(&offer);
+        state.retry_count = offer.retry_count;
+        let sent = end.node.agent.call(&Request::Connect { end: end.id, path, offer });
+        end.enter(&mut state, if sent.is_ok() { Phase::Opening } else { Phase::Closed }, |_| {});
+        sent.map(drop).map_err(Error::from)
+    }
+
+    pub fn accept(&self, parameters: &Parameters) -> Result<()> {
+        let (end, mut state) = (&self.end, self.lock()?);
+        require(state.stage == Stage::Requested, "the ID has no request to accept")?;
+        let offer = state.offer(
+            parameters,
+            PrivateData::Reply,
+            [state.responder_resources, state.initiator_depth],
+        )?;
+        let managed = state.managed_qp()?.filter(|qp| qp.transport.is_connected());
+        managed.iter().try_for_each(|qp| end.move_qp(&state, qp, QpState::Init))?;
+        end.join_qp(&mut state, &offer)?;
+        state.adopt(&offer);
+        let ready = managed.iter().try_for_each(|qp| {
+            [QpState::Rtr, QpState::Rts].into_iter().try_for_each(|to| end.move_qp(&state, qp, to))
+        });
+        let accepted = ready.and_then(|()| Ok(end.command(&mut state, Command::Accept(offer))?));
+        accepted.inspect_err(|_| end.give_up(&mut state))
+    }
+
+    pub fn reject(&self, reason: RejectReason, private_data: &[u8]) -> Result<()> {
+        let mut state = self.lock()?;
+        require(state.phase.is_some(), "the ID has nothing to reject")?;
+        state.check_fits(private_data, PrivateData::Reject)?;
+        self.end.command(
+            &mut state,
+            Command::Reject(Rejection { reason, private_data: private_data.to_vec() }),
+        )?;
+        state.stage = Stage::Engaged;
+        Ok(())
+    }
+
+    /// Ends the handshake of an active end whose user has readied its own QP.
+    pub fn establish(&self) -> Result<()> {
+        let mut state = self.lock()?;
+        require(state.managed.is_none(), "an ID that manages its QP establishes by itself")?;
+        self.end.command(&mut state, Command::Establish)?;
+        state.was_established = true;
+        Ok(())
+    }
+
+    /// The passive end's QP has had data, so the connection stands though the last word is missing.
+    pub fn notify_data_arrived(&self) -> Result<()> {
+        let mut state = self.lock()?;
+        match self.end.command(&mut state, Command::DataArrived) {
+            Err(Refusal::WrongState) if state.phase == Some(Phase::Open) => {
+                Err(Error::new(Errno::ISCONN, "the connection is established"))
+            }
+            outcome => Ok(outcome?),
+        }
+    }
+
+    /// Flushes the QP. Each end gets one DISCONNECTED event, whoever disconnects first.
+    pub fn disconnect(&self) -> Result<()> {
+        let (end, mut state) = (&self.end, self.lock()?);
+        require(state.transport.is_connected(), "a datagram ID has no connection")?;
+        state.joined.iter().chain(&state.managed).for_each(|qp| end.fail_qp(qp));
+        require(state.phase.is_some(), "the ID has no connection")?;
+        match end.command(&mut state, Command::Disconnect) {
+            Err(Refusal::AgentLost) if state.phase == Some(Phase::Open) => {
+                end.enter(&mut state, Phase::Closed, |state| {
+                    _ = state.tell(end, News::Plain(EventKind::Disconnected))
+                });
+                Ok(())
+            }
+            Err(Refusal::AgentLost) => Ok(()),
+            outcome => Ok(outcome?),
+        }
+    }
+
+    pub fn peer_ece(&self) -> Result<Ece> {
+        Ok(self.lock()?.peer.as_ref().map(|peer| peer.ece).unwrap_or_default())
+    }
+}
+
+impl End {
+    /// The passive end has accepted, and the user is reading that.
+    pub(super) fn take_reply(&self, state: &mut State) -> EventKind {
+        let ready = state.managed_qp().and_then(|qp| {
+            let steps = [QpState::Init, QpState::Rtr, QpState::Rts];
+            qp.map(|qp| steps.into_iter().try_for_each(|to| self.move_qp(state, &qp, to))).transpose()
+        });
+        match ready {
+            Ok(None) => EventKind::ConnectResponse,
+            Ok(Some(())) => {
+                // If this fails the connection has just ended, and the next event says so.
+                _ = self.command(state, Command::Establish);
+                state.was_established = true;
+                EventKind::Established
+            }
+            Err(error) => {
+                self.give_up(state);
+                EventKind::ConnectError(error.errno())
+            }
+        }
+    }
+
+    fn give_up(&self, state: &mut State) {
+        self.fail_managed_qp(state);
+        _ = self.command(state, Command::Reject(RejectReason::Consumer.into()));
+        self.enter(state, Phase::Aborted, |_| {});
+    }
+
+    /// Finds the offered QP by its number. A number that is not a connected QP of this process is
+    /// only a label, as it is for programs that use the connection manager to exchange addresses.
+    fn join_qp(&self, state: &mut State, offer: &Offer) -> Result<()> {
+        let found = self
+            .node
+            .find_qp(offer.qpn)
+            .filter(|(qp, _)| qp.transport.is_connected() && offer.transport.is_connected());
+        let Some((qp, number)) = found else { return Ok(()) };
+        if let Some(earlier) = qp.connection().filter(|earlier| *earlier != self.id)
+            && let Err(Refusal::WrongState) =
+                self.node.agent.call(&Request::Command { end: earlier, command: Command::Reuse })
+        {
+            return Err(Error::new(Errno::BUSY, format!("{:?} is in another connection", offer.qpn)));
+        }
+        qp.join(self.id, if state.managed.is_some() { Author::ConnectionManager } else { Author::User });
+        (state.joined, state.reserved) = (Some(Arc::downgrade(&qp)), Some(number));
+        Ok(())
+    }
+}
+
+impl State {
+    /// `depths` are the responder resources and initiator depth for a user who names none.
+    fn offer(&self, parameters: &Parameters, carrier: PrivateData, depths: [u8; 2]) -> Result<Offer> {
+        self.check_fits(&parameters.private_data, carrier)?;
+        let responder_resources = parameters.responder_resources.unwrap_or(depths[0]);
+        let initiator_depth = parameters.initiator_depth.unwrap_or(depths[1]);
+        let is_within_limit = responder_resources.max(initiator_depth) <= limits::OUTSTANDING_READS;
+        require(
+            is_within_limit || !self.transport.is_connected(),
+            "more outstanding reads than the device allows",
+        )?;
+        let managed = self.managed_qp()?;
+        Ok(Offer {
+            transport: self.transport,
+            qpn: managed.as_ref().map_or(parameters.qpn, |qp| qp.qpn),
+            starting_psn: self.psn,
+            qkey: DATAGRAM_QKEY,
+            responder_resources,
+            initiator_depth,
+            flow_control: parameters.flow_control,
+            retry_count: RetryCount::saturating(parameters.retry_count),
+            rnr_retry: RnrRetry::saturating(parameters.rnr_retry),
+            has_srq: managed.map_or(parameters.has_srq, |qp| qp.srq.is_some()),
+            ece: self.options.ece,
+            private_data: parameters.private_data.clone(),
+        })
+    }
+
+    fn adopt(&mut self, own: &Offer) {
+        self.stage = Stage::Engaged;
+        (self.responder_resources, self.initiator_depth) = (own.responder_resources, own.initiator_depth);
+    }
+
+    fn check_fits(&self, private_data: &[u8], carrier: PrivateData) -> Result<()> {
+        let capacity = self.capacity(carrier);
+        if private_data.len() <= capacity {
+            return Ok(());
+        }
+        Err(Error::invalid(format!("{} bytes of private data, where {capacity} fit", private_data.len())))
+    }
+}

@@ -1,0 +1,59 @@
+//! A connection manager ID, as its user holds it.
+
+use std::sync::Arc;
+
+use nonic_os::sync::MutexGuard;
+use nonic_proto::Transport;
+use nonic_proto::cm::PortSpace;
+
+use super::end::{End, State};
+use super::event::{Channel, EventKind, News};
+use crate::error::Result;
+use crate::node::Device;
+use crate::verbs::context::Cookie;
+
+/// The RDMA counterpart of a socket. Dropping it ends its connection, refuses the requests that
+/// it has not handed out, and withdraws its unread events.
+pub struct Id {
+    pub(super) end: Arc<End>,
+    pub(super) device: Arc<Device>,
+}
+
+impl Id {
+    pub fn new(
+        device: &Arc<Device>,
+        space: PortSpace,
+        transport: Transport,
+        channel: &Arc<Channel>,
+        cookie: Cookie,
+    ) -> Result<Self> {
+        let node = device.node();
+        node.check_not_inherited()?;
+        let end = End::new(node, Arc::downgrade(device), node.ends.new_id(), State::new(space, transport)?);
+        end.lock().direct_events(&end, channel, cookie);
+        Ok(Self { end, device: device.clone() })
+    }
+
+    /// Sends its events to another channel, the unread ones first.
+    pub fn migrate(&self, channel: &Arc<Channel>, cookie: Cookie) -> Result<()> {
+        self.lock()?.direct_events(&self.end, channel, cookie);
+        Ok(())
+    }
+
+    /// Queues an event of the user's own among the ID's others.
+    pub fn post(&self, code: u32, status: i32, argument: u64) -> Result<()> {
+        self.lock()?.tell(&self.end, News::Plain(EventKind::Posted { code, status, argument }));
+        Ok(())
+    }
+
+    pub(super) fn lock(&self) -> Result<MutexGuard<'_, State>> {
+        self.device.node().check_not_inherited()?;
+        Ok(self.end.lock())
+    }
+}
+
+impl Drop for Id {
+    fn drop(&mut self) {
+        self.device.node().unless_inherited(|_| self.end.destroy());
+    }
+}

@@ -1,0 +1,21 @@
+//! The connection manager, as a process sees it. The agent runs each connection's life cycle, and
+//! this side applies its phases to the QP and turns its news into events.
+
+mod addressing;
+mod end;
+mod ends;
+mod event;
+mod handshake;
+mod id;
+mod qp_setup;
+
+pub use self::ends::Ends;
+
+pub mod api {
+    pub use nonic_proto::cm::{Ece, PortSpace, RejectReason};
+
+    pub use super::addressing::{IdOption, Route};
+    pub use super::event::{Channel, DatagramService, Event, EventKind, Parameters, Pending, Request};
+    pub use super::id::Id;
+    pub use super::qp_setup::{DATAGRAM_QKEY, PACKET_LIFETIME};
+}

@@ -1,0 +1,137 @@
+//! The attributes that a connection gives its QP.
+
+use std::sync::{Arc, Weak};
+
+use nonic_os::Errno;
+use nonic_proto::{AckTimeout, QKey, Qpn, Transport};
+
+use super::end::{End, Stage, State};
+use super::id::Id;
+use crate::error::{Error, Result, require};
+use crate::limits;
+use crate::verbs::key_table::Access;
+use crate::verbs::port::Port;
+use crate::verbs::qp::attributes::{self, Attributes, Change, State as QpState};
+use crate::verbs::qp::{Author, QpCore};
+
+/// The Q_Key of every datagram service.
+pub const DATAGRAM_QKEY: QKey = QKey(0x0123_4567);
+
+/// A path's packet lifetime, as a time-out code. The ACK time-out is twice that, or 134 ms.
+pub const PACKET_LIFETIME: u8 = 14;
+
+impl Id {
+    /// Hands over a QP in RESET, to be moved through its states. Receives can be posted at once.
+    pub fn manage(&self, qpn: Qpn) -> Result<()> {
+        let mut state = self.lock()?;
+        let (qp, _) =
+            self.end.node.find_qp(qpn).ok_or_else(|| Error::invalid("the process has no such QP"))?;
+        require(
+            qp.transport.is_connected() == state.transport.is_connected(),
+            "the QP's type does not suit the ID",
+        )?;
+        state.transport = qp.transport;
+        let steps = if qp.transport.is_connected() {
+            &[QpState::Init][..]
+        } else {
+            &[QpState::Init, QpState::Rtr, QpState::Rts]
+        };
+        steps.iter().try_for_each(|step| self.end.move_qp(&state, &qp, *step))?;
+        state.managed = Some(Arc::downgrade(&qp));
+        Ok(())
+    }
+
+    /// The managed QP is about to be destroyed.
+    pub fn stop_managing(&self) -> Result<()> {
+        self.lock()?.managed = None;
+        Ok(())
+    }
+
+    /// The change that takes a user's own QP to `to`.
+    pub fn qp_change(&self, to: QpState) -> Result<Change> {
+        self.lock()?.qp_change(self.device.port(), to)
+    }
+}
+
+impl End {
+    pub(super) fn move_qp(&self, state: &State, qp: &Arc<QpCore>, to: QpState) -> Result<()> {
+        qp.modify(&state.qp_change(&self.node.port, to)?, Author::ConnectionManager)
+    }
+
+    pub(super) fn fail_managed_qp(&self, state: &State) {
+        state.managed.iter().for_each(|qp| self.fail_qp(qp));
+    }
+
+    /// Flushes the QP, unless it has gone on to another connection.
+    pub(super) fn fail_qp(&self, qp: &Weak<QpCore>) {
+        if let Some(qp) = qp.upgrade().filter(|qp| qp.connection().is_none_or(|joined| joined == self.id)) {
+            _ = qp.modify(&Change::to(QpState::Error), Author::ConnectionManager);
+        }
+    }
+}
+
+impl State {
+    pub(super) fn managed_qp(&self) -> Result<Option<Arc<QpCore>>> {
+        let gone = || Error::new(Errno::INVAL, "the ID's QP has been destroyed");
+        self.managed.as_ref().map(|qp| qp.upgrade().ok_or_else(gone)).transpose()
+    }
+
+    fn qp_change(&self, port: &Port, to: QpState) -> Result<Change> {
+        require(
+            self.local.is_some_and(|local| !local.ip().is_unspecified()),
+            "the ID is not yet tied to a device",
+        )?;
+        let from = match to {
+            QpState::Init => QpState::Reset,
+            QpState::Rtr => QpState::Init,
+            QpState::Rts => QpState::Rtr,
+            _ => {
+                return Err(Error::invalid(
+                    "the connection manager has attributes only for INIT, RTR and RTS",
+                ));
+            }
+        };
+        let mut values = Attributes {
+            state: to,
+            port: Port::NUMBER,
+            qkey: DATAGRAM_QKEY,
+            access: self.access(),
+            ..Attributes::default()
+        };
+        if to != QpState::Init && self.transport.is_connected() {
+            let peer =
+                self.peer.as_ref().ok_or_else(|| Error::invalid("the ID has not yet heard from its peer"))?;
+            values = Attributes {
+                vector: self.vector(port),
+                mtu: limits::MTU,
+                peer: peer.qpn,
+                receive_psn: self.psn,
+                send_psn: peer.starting_psn,
+                responder_resources: self.responder_resources,
+                initiator_depth: self.initiator_depth,
+                timeout: self
+                    .options
+                    .ack_timeout
+                    .or(AckTimeout::new(PACKET_LIFETIME + 1))
+                    .unwrap_or_default(),
+                retry_count: self.retry_count,
+                rnr_retry: peer.rnr_retry,
+                ..values
+            };
+        }
+        Ok(Change::new(attributes::required(self.transport, from, to), values))
+    }
+
+    /// A peer gets no rights until there is a connection to give them.
+    fn access(&self) -> Access {
+        match self.stage {
+            Stage::Requested | Stage::Engaged
+                if self.responder_resources > 0 && self.transport == Transport::Rc =>
+            {
+                Access::REMOTE
+            }
+            Stage::Requested | Stage::Engaged => Access::REMOTE_WRITE,
+            _ => Access::empty(),
+        }
+    }
+}

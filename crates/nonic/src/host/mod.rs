@@ -1,0 +1,148 @@
+//! The link between processes of one host.
+//!
+//! A QP sends on a *lane*: a ring in its own process's arena, which one responder reads. A plain
+//! WRITE or READ needs no lane while nothing is ahead of it, because the requester makes the
+//! responder's checks against what that has published, and copies for itself.
+
+mod arena;
+mod by_qpn;
+mod descriptor;
+mod direct;
+mod end;
+mod inbound;
+mod lane;
+mod lane_pool;
+mod offers;
+mod outbound;
+mod peers;
+mod poller;
+mod pollers;
+mod silence;
+mod transmitter;
+
+use std::sync::Arc;
+
+use nonic_agent::messages::ProcessId;
+use nonic_os::segment::Segment;
+use nonic_proto::Qpn;
+
+pub use self::arena::Arena;
+use self::by_qpn::ByQpn;
+use self::inbound::Inbound;
+use self::lane::{Lane, Release};
+use self::lane_pool::LanePool;
+use self::offers::Offers;
+use self::peers::{Peer, Peers};
+pub use self::poller::Poller;
+use self::pollers::Pollers;
+use self::transmitter::Transmitter;
+use crate::error::Result;
+use crate::node::Node;
+use crate::verbs::qp::QpCore;
+use crate::verbs::qp::attributes::Attributes;
+use crate::verbs::qp::intake::Intake;
+use crate::verbs::qp::rules::Rules;
+
+/// The link's state for the whole process.
+pub struct Host {
+    pub own: Arc<Peer>,
+    pub peers: Peers,
+    pub lanes: LanePool,
+    pub pollers: Pollers,
+    offers: Offers,
+}
+
+impl Host {
+    pub fn new(process: ProcessId, arena: Arc<Segment<Arena>>, two_copy: bool) -> Self {
+        let own = Peer::new(process, arena, two_copy);
+        let peers = Peers::new(&own, two_copy);
+        Self {
+            own,
+            peers,
+            lanes: LanePool::default(),
+            pollers: Pollers::default(),
+            offers: Offers::default(),
+        }
+    }
+}
+
+/// The link's state for one QP.
+#[derive(Default)]
+pub struct HostLink {
+    transmitter: Transmitter,
+    inbound: ByQpn<Inbound>,
+}
+
+impl HostLink {
+    /// Finds a connected QP's peer now, so that its traffic needs the agent no more.
+    pub fn connect(&mut self, node: &Node, attributes: &Attributes) -> Result<()> {
+        self.transmitter.connect(node, attributes)
+    }
+
+    /// Shows peers what the QP now lets in, and ends any access that it no longer does.
+    pub fn publish(&mut self, qp: &QpCore, before: Option<Intake>, now: Option<Intake>) {
+        qp.node.arena().publish(qp.index, now);
+        if before.is_some_and(|before| now.is_none_or(|now| !now.access.contains(before.access))) {
+            qp.node.end_visits(qp.qpn.get());
+        }
+    }
+
+    #[inline]
+    pub fn transmit(&mut self, rules: &mut Rules) {
+        self.transmitter.transmit(rules);
+    }
+
+    #[inline]
+    pub fn receive_posted(&mut self, rules: &mut Rules) {
+        // Only a reliable QP waits for receives, and it has one lane.
+        if let Some((source, inbound)) = self.inbound.current()
+            && inbound.is_stalled()
+        {
+            self.receive(source, rules);
+        }
+    }
+
+    /// Does all that there is to do: for a timer, a peer's death, or a QP about to stop.
+    pub fn catch_up(&mut self, rules: &mut Rules) {
+        self.inbound.retain(|inbound| inbound.drain(rules));
+        self.transmitter.catch_up(rules);
+    }
+
+    /// Once this returns, no peer touches memory through the QP, or for its sends.
+    pub fn stop(&mut self, rules: &mut Rules) {
+        let qp = rules.qp;
+        qp.node.arena().publish(qp.index, None);
+        self.inbound.take_all().for_each(|inbound| inbound.release(Release::Gone));
+        self.transmitter.collect_all(rules);
+        self.stop_sending(qp);
+    }
+
+    pub fn stop_sending(&mut self, qp: &QpCore) {
+        self.transmitter.close(&qp.node);
+        qp.node.end_visits(qp.qpn.get());
+    }
+
+    #[inline]
+    fn receive(&mut self, source: Qpn, rules: &mut Rules) {
+        if self.inbound.get(source).is_some_and(|inbound| !inbound.serve(rules)) {
+            self.inbound.remove(source);
+        }
+    }
+
+    /// Takes up a lane that a sender has offered. It replaces that sender's older one.
+    fn attach(&mut self, lane: Lane, rules: &mut Rules) {
+        let source = lane.terms.sender.qpn;
+        let is_stale = self.inbound.get(source).is_some_and(|current| current.supersedes(&lane));
+        if is_stale || !rules.intake().is_some_and(|intake| intake.hears(&lane.terms.sender)) {
+            return lane.release(0, Release::Gone);
+        }
+        if let Some(mut older) = self.inbound.remove(source)
+            && older.drain(rules)
+        {
+            older.release(Release::Gone);
+        }
+        rules.hear_peer();
+        self.inbound.insert(source, Inbound::new(lane, rules.qp));
+        self.receive(source, rules);
+    }
+}

@@ -1,0 +1,49 @@
+//! How a new lane finds its responder: by a note in the mailbox of the responder's process.
+
+use std::num::NonZeroU64;
+
+use nonic_agent::messages::ProcessId;
+use nonic_os::sync::Mutex;
+
+use super::arena::{halves, pair};
+use super::lane::{Lane, LaneId, Release};
+use super::peers::Peer;
+use crate::error::{Error, Result};
+use crate::node::Node;
+
+/// Notes that could not be acted on for want of a descriptor or of address space. The lock is held
+/// while notes are dealt with, so whoever has had it knows that all earlier ones were.
+#[derive(Default)]
+pub struct Offers(Mutex<Vec<NonZeroU64>>);
+
+/// Returns false if the mailbox is full.
+pub fn offer(lane: &Lane, responder: &Peer) -> bool {
+    let note = NonZeroU64::new(pair(lane.owner.id.0, lane.id.to_bits()));
+    let is_left = note.is_some_and(|note| responder.arena.mailbox.leave(note));
+    responder.arena.switchboard.doorbell.ring();
+    is_left
+}
+
+impl Node {
+    pub fn take_offers(&self) {
+        let mut put_off = self.host.offers.0.lock();
+        put_off.extend(self.arena().mailbox.collect().filter(|note| self.take_offer(*note).is_err()));
+    }
+
+    pub fn retry_offers(&self) {
+        self.host.offers.0.lock().retain(|note| self.take_offer(*note).is_err());
+    }
+
+    fn take_offer(&self, note: NonZeroU64) -> Result<()> {
+        let (process, id) = halves(note.get());
+        let Some((owner, id)) = self.find_process(ProcessId(process))?.zip(LaneId::from_bits(id)) else {
+            return Ok(());
+        };
+        let Some(lane) = Lane::offered(&owner, id).map_err(Error::os("map a lane"))? else { return Ok(()) };
+        match self.find_qp(lane.terms.responder) {
+            Some((qp, _)) => qp.drive(|link, rules| link.attach(lane, rules)),
+            None => lane.release(0, Release::Gone),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,330 @@
+//! The requester's end of a lane: cutting requests into frames, and collecting the verdicts.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use nonic_os::room::Room;
+use nonic_os::span::{Span, Spans};
+use nonic_proto::Transport;
+
+use super::descriptor::{Carriage, Descriptor, SLOT_BYTES};
+use super::end::{End, Role};
+use super::lane::{Lane, Release, Terms};
+use super::offers;
+use super::peers::{Peer, Target};
+use crate::node::Node;
+use crate::verbs::completion::Status;
+use crate::verbs::grh::GRH_BYTES;
+use crate::verbs::qp::requester::Outgoing;
+use crate::verbs::qp::responder::{Datagram, Part};
+use crate::verbs::qp::rules::Rules;
+use crate::verbs::work::{Destination, Message, Operation, Tag};
+
+/// Up to this size, two copies through the lane are faster than one by the kernel.
+pub const COPIED_BYTES: u32 = 16 << 10;
+
+/// The most that the kernel copies at a time, which is the longest that a revocation waits for.
+pub const VISIT_BYTES: u32 = 1 << 20;
+
+/// A long message goes in parts of this size, so that the two copies overlap.
+const PART_BYTES: u32 = 32 << 10;
+
+const LEAST_SLOTS: u32 = 32;
+/// A datagram's slot stays taken after its request has completed.
+const DATAGRAM_SLOTS: u32 = 512;
+
+pub struct Outbound {
+    lane: Lane,
+    responder: Arc<Peer>,
+    end: Arc<End>,
+    room: Room,
+    /// Frames with no verdict yet, oldest first.
+    in_flight: VecDeque<Sent>,
+    /// The position of the first of them.
+    collected: u32,
+    /// How many of them asked for their verdict.
+    asking: u32,
+    is_waiting: bool,
+    /// When the lane was found full, if it has not moved since.
+    full_since: Option<Instant>,
+}
+
+struct Sent {
+    room: Range<u32>,
+    /// The bytes of a READ or an atomic that come back with the verdict.
+    fetches: Range<u32>,
+    ends_request: bool,
+    asks_verdict: bool,
+}
+
+/// How far the request being sent has got.
+#[derive(Clone, Copy, Default)]
+pub struct Cursor {
+    offset: u32,
+    /// It has been given to the lane, and is not to be tried directly.
+    pub is_on_lane: bool,
+    pub met_bad_page: bool,
+}
+
+/// Why a frame was not sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Snag {
+    Full,
+    Fails(Status),
+}
+
+const BAD_KEY: Snag = Snag::Fails(Status::LocalProtection);
+
+impl Outbound {
+    /// Takes a lane and offers it to `target`.
+    pub fn open(rules: &Rules, target: &Target) -> Result<Self, Snag> {
+        let (qp, host) = (rules.qp, &rules.qp.node.host);
+        let slots =
+            if qp.transport == Transport::Ud { DATAGRAM_SLOTS } else { rules.send_depth().max(LEAST_SLOTS) };
+        let terms =
+            |serial| Terms { sender: rules.sender(), sender_pd: qp.pd, responder: target.qpn, serial, slots };
+        let lane = host.lanes.take(&host.own, terms).ok_or(Snag::Fails(Status::LocalQpOperation))?;
+        let end = End::attach(qp, Role::Requester, &lane, &target.peer);
+        if !offers::offer(&lane, &target.peer) {
+            end.detach();
+            host.lanes.give_back(&lane);
+            return Err(Snag::Full);
+        }
+        Ok(Self {
+            room: Room::new(lane.room_bytes()),
+            lane,
+            responder: target.peer.clone(),
+            end,
+            in_flight: VecDeque::new(),
+            collected: 0,
+            asking: 0,
+            is_waiting: false,
+            full_since: None,
+        })
+    }
+
+    /// Frames that carry their own bytes may still be taken, like packets already on the wire.
+    pub fn close(self, node: &Node) {
+        self.end.detach();
+        let control = self.lane.control();
+        control.close();
+        self.responder
+            .arena
+            .report(control.consumer_bell().unwatched().or_else(|| control.consumer_bell().address()));
+        node.host.lanes.retire(self.lane, self.responder);
+    }
+
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        self.in_flight.is_empty()
+    }
+
+    /// How long the lane has been full with no frame taken. The caller has just found it so.
+    pub fn time_full(&mut self) -> Duration {
+        self.full_since.get_or_insert_with(Instant::now).elapsed()
+    }
+
+    /// Asks to be woken by every verdict, or stops asking. The caller must collect afterwards.
+    pub fn set_waiting(&mut self, is_waiting: bool) {
+        self.is_waiting = is_waiting;
+        self.lane.control().set_waiting(is_waiting);
+        self.note();
+    }
+
+    /// Sends what is left of a connected QP's request, or as much as there is room for.
+    #[inline]
+    pub fn send(
+        &mut self,
+        rules: &Rules,
+        outgoing: &Outgoing,
+        cursor: &mut Cursor,
+        may_pull: bool,
+    ) -> Result<(), Snag> {
+        let message = outgoing.message;
+        loop {
+            self.check_slot()?;
+            let (range, carriage, room) =
+                self.load(rules, outgoing, cursor.offset..message.length, may_pull)?;
+            let part = Part { message, is_first: range.start == 0, range, datagram: None };
+            let (ends_request, fetches) = (part.is_last(), message.operation.fetches());
+            let asks_verdict = fetches || ends_request && outgoing.is_signaled;
+            let sent = Sent {
+                room,
+                fetches: if fetches { part.range.clone() } else { 0..0 },
+                ends_request,
+                asks_verdict,
+            };
+            cursor.offset = part.range.end;
+            let (rnr_retry, met_bad_page) = (rules.attributes().rnr_retry, cursor.met_bad_page);
+            self.publish(&Descriptor { part, carriage, asks_verdict, rnr_retry, met_bad_page }, sent);
+            if ends_request {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Chooses how the next part of `rest` travels, and copies its bytes if they go in the lane.
+    #[inline]
+    fn load(
+        &mut self,
+        rules: &Rules,
+        outgoing: &Outgoing,
+        rest: Range<u32>,
+        may_pull: bool,
+    ) -> Result<(Range<u32>, Carriage, Range<u32>), Snag> {
+        let (start, left) = (rest.start, rest.end - rest.start);
+        let operation = outgoing.message.operation;
+        let is_read = matches!(operation, Operation::Read(_));
+        if left as usize <= if is_read { 0 } else { SLOT_BYTES } {
+            let mut bytes = [0; SLOT_BYTES];
+            gather(rules, outgoing, rest.clone(), Span::of(&mut bytes))?;
+            return Ok((rest, Carriage::Slot(bytes), 0..0));
+        }
+        if left > COPIED_BYTES
+            && may_pull
+            && !is_read
+            && self.responder.allows_visits()
+            && let Some(piece) = rules.first_piece(outgoing, start..start + left.min(VISIT_BYTES))
+            && piece.length > COPIED_BYTES
+        {
+            return Ok((
+                start..start + piece.length,
+                Carriage::Pull { key: piece.key, address: piece.address },
+                0..0,
+            ));
+        }
+        let length = left.min(PART_BYTES).min(self.room.capacity() / 3);
+        let room = self.room.take(length).ok_or(Snag::Full)?;
+        if !is_read {
+            // The lane is closed after a failure, so the room need not be given back.
+            gather(rules, outgoing, start..start + length, self.lane.room(room.start, room.len()))?;
+        }
+        Ok((start..start + length, Carriage::Room { at: room.start }, room))
+    }
+
+    #[inline]
+    pub fn send_datagram(
+        &mut self,
+        rules: &Rules,
+        outgoing: &Outgoing,
+        to: &Destination,
+    ) -> Result<(), Snag> {
+        const HEADER: u32 = GRH_BYTES as u32;
+        self.check_slot()?;
+        let (length, route) = (outgoing.message.length, to.vector.global);
+        let (carriage, room) = if let Some(route) = &route {
+            let immediate = matches!(outgoing.message.operation.tag(), Some(Tag::Immediate(_)));
+            let mut grh = rules.qp.node.port.grh(route, length + if immediate { 4 } else { 0 });
+            let room = self.room.take(HEADER + length).ok_or(Snag::Full)?;
+            let (header, payload) = self.lane.room(room.start, room.len()).split(GRH_BYTES);
+            header.copy_from(Span::of(&mut grh));
+            gather(rules, outgoing, 0..length, payload)?;
+            (Carriage::Room { at: room.start }, room)
+        } else {
+            self.load(rules, outgoing, 0..length, false).map(|(_, carriage, room)| (carriage, room))?
+        };
+        let datagram =
+            Datagram { qkey: to.qkey, service_level: to.vector.service_level, has_grh: route.is_some() };
+        let message = Message { length: HEADER + length, ..outgoing.message };
+        let range = if route.is_some() { 0 } else { HEADER }..message.length;
+        let part = Part { message, range, is_first: true, datagram: Some(datagram) };
+        let descriptor = Descriptor {
+            part,
+            carriage,
+            asks_verdict: false,
+            rnr_retry: Default::default(),
+            met_bad_page: false,
+        };
+        self.publish(&descriptor, Sent { room, fetches: 0..0, ends_request: false, asks_verdict: false });
+        Ok(())
+    }
+
+    #[inline]
+    fn check_slot(&self) -> Result<(), Snag> {
+        if self.in_flight.len() < self.lane.terms.slots as usize { Ok(()) } else { Err(Snag::Full) }
+    }
+
+    #[inline]
+    fn publish(&mut self, descriptor: &Descriptor, sent: Sent) {
+        let ring = self.lane.ring();
+        ring.publish(self.collected.wrapping_add(self.in_flight.len() as u32), &descriptor.encode());
+        self.asking += u32::from(sent.asks_verdict);
+        self.in_flight.push_back(sent);
+        self.note();
+        self.responder.arena.report(ring.control.consumer_bell().unwatched());
+    }
+
+    /// Completes what the responder has done. Returns whether that was anything, or else why the
+    /// lane is of no more use.
+    #[inline]
+    pub fn collect(&mut self, rules: &mut Rules) -> Result<bool, Release> {
+        // Read first: a verdict given before a death is then sure to be seen.
+        let is_alive = self.responder.is_alive();
+        let verdict = self.lane.control().verdict();
+        let before = self.collected;
+        while self.collected != verdict.consumed
+            && !rules.has_failed_send()
+            && let Some(sent) = self.in_flight.pop_front()
+        {
+            self.settle(rules, &sent);
+            self.collected = self.collected.wrapping_add(1);
+            self.full_since = None;
+        }
+        self.note();
+        match verdict.released {
+            Some(code) => Err(Release::from_code(code)),
+            None if is_alive => Ok(self.collected != before),
+            None => Err(Release::Gone),
+        }
+    }
+
+    #[inline]
+    fn settle(&mut self, rules: &mut Rules, sent: &Sent) {
+        if !sent.fetches.is_empty() && self.bring_home(rules, sent).is_none() {
+            return rules.fail_oldest(Status::LocalProtection);
+        }
+        if !sent.room.is_empty() {
+            self.room.give_back(&sent.room);
+        }
+        self.asking -= u32::from(sent.asks_verdict);
+        if sent.ends_request {
+            rules.complete_oldest();
+        }
+    }
+
+    /// Copies what a READ or an atomic fetched into its request's memory.
+    fn bring_home(&self, rules: &Rules, sent: &Sent) -> Option<()> {
+        let mut answer = self.lane.ring().answer(self.collected).to_ne_bytes();
+        let fetched = if sent.room.is_empty() {
+            Span::of(&mut answer)
+        } else {
+            self.lane.room(sent.room.start, sent.room.len())
+        };
+        let (pass, mut memory) = (rules.qp.node.pass(), Spans::new());
+        rules.local_memory(&pass, &rules.oldest()?, sent.fetches.clone(), &mut memory)?;
+        memory.are_mapped().then(|| memory.scatter_from(fetched))
+    }
+
+    #[inline]
+    fn note(&self) {
+        self.end.note(self.collected, self.asking > 0 || self.is_waiting);
+    }
+}
+
+#[inline]
+fn gather(rules: &Rules, outgoing: &Outgoing, range: Range<u32>, into: Span) -> Result<(), Snag> {
+    let pass = rules.qp.node.pass();
+    let mut memory = Spans::new();
+    rules.local_memory(&pass, outgoing, range, &mut memory).ok_or(BAD_KEY)?;
+    if outgoing.message.operation.fetches() {
+        return Ok(());
+    }
+    // A long message can afford the system call that makes an unmapped page an error, not a crash.
+    if outgoing.message.length > COPIED_BYTES && !memory.are_mapped() {
+        return Err(BAD_KEY);
+    }
+    memory.gather_into(into);
+    Ok(())
+}

@@ -1,0 +1,154 @@
+//! The other processes that this one has talked to, and their arenas.
+
+use std::collections::HashMap;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+use nonic_agent::messages::{ProcessId, Refusal, Reply, Request};
+use nonic_os::Errno;
+use nonic_os::cancel::NoCancel;
+use nonic_os::segment::Segment;
+use nonic_os::sync::Mutex;
+use nonic_proto::{Qpn, Slot};
+
+use super::Arena;
+use crate::error::{Error, Result};
+use crate::node::Node;
+use crate::verbs::qp::intake::Intake;
+
+/// A process on the fabric, which may be this one.
+pub struct Peer {
+    pub id: ProcessId,
+    pub arena: Arc<Segment<Arena>>,
+    allows_visits: AtomicBool,
+    /// How far each size of lane has been made accessible.
+    pub(super) exposed: [AtomicUsize; 2],
+}
+
+impl Peer {
+    pub(super) fn new(id: ProcessId, arena: Arc<Segment<Arena>>, two_copy: bool) -> Arc<Self> {
+        let allows_visits = AtomicBool::new(!two_copy && arena.vitals.probe());
+        Arc::new(Self { id, arena, allows_visits, exposed: Default::default() })
+    }
+
+    #[inline]
+    pub fn is_alive(&self) -> bool {
+        self.arena.vitals.pulse.is_alive()
+    }
+
+    /// Whether this process can copy straight to and from that one.
+    #[inline]
+    pub fn allows_visits(&self) -> bool {
+        self.allows_visits.load(Ordering::Relaxed)
+    }
+
+    /// The kernel has refused a copy since the probe, as it does after a new seccomp filter.
+    pub fn stop_visiting(&self) {
+        self.allows_visits.store(false, Ordering::Relaxed);
+    }
+}
+
+/// A QP number, and where its owner would publish that QP.
+pub struct Target {
+    pub peer: Arc<Peer>,
+    pub qpn: Qpn,
+    index: u32,
+}
+
+impl Target {
+    /// What the QP lets in, if it exists and receives.
+    #[inline]
+    pub fn intake(&self) -> Option<Intake> {
+        self.peer.arena.intake(self.index).filter(|intake| intake.qpn == self.qpn && self.peer.is_alive())
+    }
+}
+
+pub struct Peers {
+    two_copy: bool,
+    known: Mutex<Known>,
+}
+
+struct Known {
+    by_id: HashMap<ProcessId, Arc<Peer>>,
+    /// Each slot's owner, and which of its slots that is.
+    by_slot: HashMap<Slot, (Arc<Peer>, u32)>,
+}
+
+impl Peers {
+    pub(super) fn new(own: &Arc<Peer>, two_copy: bool) -> Self {
+        Self {
+            two_copy,
+            known: Mutex::new(Known { by_id: [(own.id, own.clone())].into(), by_slot: HashMap::new() }),
+        }
+    }
+
+    /// Returns whether there were any.
+    pub fn forget_dead(&self) -> bool {
+        let mut known = self.known.lock();
+        let dead: Vec<_> = known.by_id.extract_if(|_, peer| !peer.is_alive()).collect();
+        if !dead.is_empty() {
+            known.by_slot.retain(|_, (peer, _)| peer.is_alive());
+        }
+        !dead.is_empty()
+    }
+
+    fn known_target(&self, qpn: Qpn) -> Option<Target> {
+        let known = self.known.lock();
+        let (peer, nth) = known.by_slot.get(&qpn.slot()).filter(|(peer, _)| peer.is_alive())?;
+        Some(Target { peer: peer.clone(), qpn, index: nth * Slot::QPS + qpn.place_in_slot() })
+    }
+
+    fn known_process(&self, id: ProcessId) -> Option<Arc<Peer>> {
+        self.known.lock().by_id.get(&id).cloned()
+    }
+}
+
+impl Node {
+    /// None if no live process has that number.
+    pub(super) fn find_target(&self, qpn: Qpn) -> Result<Option<Target>> {
+        let peers = &self.host.peers;
+        if let Some(target) = peers.known_target(qpn) {
+            return Ok(Some(target));
+        }
+        Ok(self.look_up(&Request::FindSlot(qpn.slot()))?.and_then(|_| peers.known_target(qpn)))
+    }
+
+    pub(super) fn find_process(&self, id: ProcessId) -> Result<Option<Arc<Peer>>> {
+        self.host
+            .peers
+            .known_process(id)
+            .map_or_else(|| self.look_up(&Request::FindProcess(id)), |peer| Ok(Some(peer)))
+    }
+
+    fn look_up(&self, request: &Request) -> Result<Option<Arc<Peer>>> {
+        let _no_cancel = NoCancel::begin();
+        let (id, slots, file) = match self.agent.call_for_descriptor(request) {
+            Ok((Reply::Found { process, slots }, file)) => (process, slots, file),
+            Ok(_) | Err(Refusal::NotFound) => return Ok(None),
+            Err(refusal) => return Err(refusal.into()),
+        };
+        let peers = &self.host.peers;
+        let peer = match peers.known_process(id) {
+            Some(peer) => peer,
+            None => {
+                let file = file
+                    .ok_or_else(|| Error::new(Errno::MFILE, "no descriptor is free for a peer's memory"))?;
+                Peer::new(id, Arena::map(file.as_fd())?, peers.two_copy)
+            }
+        };
+        let mut known = peers.known.lock();
+        let peer = known.by_id.entry(id).or_insert(peer).clone();
+        known.by_slot.extend(slots.into_iter().zip(0..).map(|(slot, nth)| (slot, (peer.clone(), nth))));
+        Ok(Some(peer))
+    }
+
+    /// Returns once no peer is copying on the strength of `ground`, a key or a QP number that no
+    /// longer allows it.
+    pub fn end_visits(&self, ground: u32) {
+        let is_alive = |id| {
+            self.find_process(ProcessId(id)).map_or(true, |peer| peer.is_some_and(|peer| peer.is_alive()))
+        };
+        self.arena().vitals.visits.revoke(ground, is_alive);
+    }
+}

@@ -1,0 +1,238 @@
+//! The work that polling a CQ does, and the lease under which senders leave it to the program.
+//!
+//! A CQ that is being polled in a loop holds a lease, and watches its busiest lanes directly. Other
+//! lanes mark themselves in its ready set, so idle ones cost nothing. When the polling stops, or
+//! the CQ is armed, the lease ends and the service thread covers.
+
+use std::cell::RefCell;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Arc, Weak};
+
+use nonic_os::ready;
+use nonic_os::sync::Mutex;
+use nonic_os::wake::{Address, Watch};
+use nonic_proto::IdPool;
+
+use super::end::End;
+use crate::error::Result;
+use crate::node::Node;
+
+const MOST_WATCHED: usize = 16;
+
+// These count polls.
+const LEASE_AFTER: u32 = 32;
+/// An armed CQ's program may be about to sleep, and a stale lease would delay its event.
+const LEASE_ARMED_AFTER: u32 = 1 << 16;
+const UNWATCH_AFTER: u32 = 1 << 14;
+const HELP_EVERY: u32 = 16;
+const YIELD_EVERY: u32 = 1 << 11;
+
+/// A thread that is spinning on one CQ goes on serving the last few others that it leased. It may
+/// be waiting for a send whose peer is waiting, likewise, for a verdict from one of those.
+const MOST_NEIGHBOURS: usize = 4;
+
+thread_local!(static NEIGHBOURS: RefCell<Vec<Weak<Poller>>> = const { RefCell::new(Vec::new()) });
+
+pub struct Poller {
+    node: Arc<Node>,
+    pub(super) id: u16,
+    /// Changed only under `state`, and read by the service thread to see that polling goes on.
+    pub(super) polls: AtomicU32,
+    is_armed: AtomicBool,
+    state: Mutex<State>,
+    members: Mutex<Members>,
+}
+
+#[derive(Default)]
+struct State {
+    is_leased: bool,
+    /// The count of polls when the CQ was last without a lease or was armed.
+    streak_began: u32,
+    /// How many polls in a row have found nothing.
+    idle: u32,
+    /// Each with the count of polls when it last had news.
+    watched: Vec<(Arc<End>, u32)>,
+    rang: Vec<Arc<End>>,
+}
+
+struct Members {
+    ids: IdPool,
+    ends: Vec<Option<Arc<End>>>,
+}
+
+impl Poller {
+    pub fn new(node: &Arc<Node>) -> Result<Arc<Self>> {
+        let poller = Arc::new(Self {
+            node: node.clone(),
+            id: node.take_id(|node| &node.cqs)? as u16,
+            polls: AtomicU32::new(0),
+            is_armed: AtomicBool::new(false),
+            state: Mutex::default(),
+            members: Mutex::new(Members { ids: IdPool::new(u32::MAX, 0), ends: Vec::new() }),
+        });
+        node.host.pollers.add(&poller);
+        Ok(poller)
+    }
+
+    /// Its CQ has no QP left.
+    pub fn close(&self) {
+        self.step_back();
+        self.node.host.pollers.remove(self);
+        self.node.cqs.give_back(self.id.into());
+    }
+
+    #[inline]
+    pub fn node(&self) -> &Node {
+        &self.node
+    }
+
+    /// `has_completions` is whether the caller will have something to return in any case.
+    #[inline]
+    pub fn poll(self: &Arc<Self>, has_completions: bool) {
+        let mut state = self.state.lock();
+        let is_busy = self.take_turn(&mut state) || has_completions;
+        state.idle = if is_busy { 0 } else { state.idle.wrapping_add(1) };
+        if !state.is_leased {
+            self.consider_lease(&mut state);
+        }
+        let idle = state.idle;
+        drop(state);
+        if idle > 0 && idle.is_multiple_of(HELP_EVERY) {
+            self.use_idleness(idle);
+        }
+    }
+
+    #[inline]
+    fn take_turn(&self, state: &mut State) -> bool {
+        self.polls.store(self.polls.load(Relaxed).wrapping_add(1), Relaxed);
+        self.serve(state)
+    }
+
+    /// Returns whether there was anything to do.
+    #[inline]
+    fn serve(&self, state: &mut State) -> bool {
+        let now = self.polls.load(Relaxed);
+        let mut is_busy = false;
+        state.watched.retain_mut(|(end, last_news)| {
+            if end.has_news() {
+                end.serve();
+                (is_busy, *last_news) = (true, now);
+            } else if now.wrapping_sub(*last_news) > UNWATCH_AFTER {
+                end.unwatch();
+                return false;
+            }
+            true
+        });
+        if !self.watch().ready.is_empty() {
+            self.serve_ready(state);
+            is_busy = true;
+        }
+        is_busy
+    }
+
+    #[inline(never)]
+    fn serve_ready(&self, state: &mut State) {
+        let members = self.members.lock();
+        self.watch().ready.drain(|bit| {
+            state.rang.extend(members.ends.iter().skip(bit).step_by(ready::BITS).flatten().cloned())
+        });
+        drop(members);
+        for end in state.rang.drain(..) {
+            end.serve();
+            let has_place = state.is_leased && state.watched.len() < MOST_WATCHED;
+            if has_place
+                && !state.watched.iter().any(|(watched, _)| Arc::ptr_eq(watched, &end))
+                && end.watch()
+            {
+                state.watched.push((end, self.polls.load(Relaxed)));
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn consider_lease(self: &Arc<Self>, state: &mut State) {
+        let needed = if self.is_armed.load(Relaxed) { LEASE_ARMED_AFTER } else { LEASE_AFTER };
+        if self.polls.load(Relaxed).wrapping_sub(state.streak_began) < needed {
+            return;
+        }
+        state.is_leased = true;
+        self.node.host.pollers.record_lease(self);
+        self.watch().lease();
+        _ = NEIGHBOURS.try_with(|neighbours| {
+            let mut neighbours = neighbours.borrow_mut();
+            neighbours.retain(|other| other.as_ptr() != Arc::as_ptr(self));
+            neighbours.truncate(MOST_NEIGHBOURS - 1);
+            neighbours.insert(0, Arc::downgrade(self));
+        });
+    }
+
+    #[inline(never)]
+    fn use_idleness(&self, idle: u32) {
+        _ = NEIGHBOURS.try_with(|neighbours| {
+            let is_self = |other: &Weak<Self>| std::ptr::eq(other.as_ptr(), self);
+            neighbours
+                .borrow_mut()
+                .retain(|other| is_self(other) || other.upgrade().is_some_and(|other| other.help()));
+        });
+        if idle == YIELD_EVERY {
+            self.state.lock().watched.iter().for_each(|(end, _)| end.nudge());
+        }
+        // Whoever this thread is waiting for may need its core.
+        if idle.is_multiple_of(YIELD_EVERY) {
+            std::thread::yield_now();
+        }
+    }
+
+    /// Takes a turn on behalf of this CQ's poller, and returns whether the lease still stands.
+    fn help(&self) -> bool {
+        self.node.check_not_inherited().is_ok() && {
+            let mut state = self.state.lock();
+            if state.is_leased {
+                self.take_turn(&mut state);
+            }
+            state.is_leased
+        }
+    }
+
+    /// The service thread's turn.
+    pub(super) fn cover(&self) {
+        self.serve(&mut self.state.lock());
+    }
+
+    /// Ends the lease, so that news wakes the service thread again.
+    pub fn step_back(&self) {
+        let mut state = self.state.lock();
+        state.streak_began = self.polls.load(Relaxed);
+        if std::mem::take(&mut state.is_leased) {
+            self.watch().end_lease();
+            self.node.host.pollers.record_lease_end(self);
+            state.watched.drain(..).for_each(|(end, _)| end.unwatch());
+            self.serve_ready(&mut state);
+        }
+    }
+
+    pub fn set_armed(&self, is_armed: bool) {
+        self.is_armed.store(is_armed, Relaxed);
+    }
+
+    pub(super) fn enrol(&self, make: impl FnOnce(Address) -> End) -> Arc<End> {
+        let mut members = self.members.lock();
+        let member = members.ids.take().expect("there are fewer lanes than numbers") as usize;
+        if members.ends.len() <= member {
+            members.ends.resize(member + 1, None);
+        }
+        members.ends[member].insert(Arc::new(make(Address { watch: self.id, member }))).clone()
+    }
+
+    pub(super) fn withdraw(&self, address: Address) {
+        let mut members = self.members.lock();
+        members.ends[address.member] = None;
+        members.ids.give_back(address.member as u32);
+    }
+
+    #[inline]
+    fn watch(&self) -> &Watch {
+        self.node.arena().watch(self.id)
+    }
+}

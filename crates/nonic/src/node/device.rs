@@ -1,0 +1,109 @@
+//! Joining and leaving a fabric.
+
+use std::os::fd::AsFd;
+use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
+
+use nonic_agent::{Client, Joined, Notices};
+use nonic_os::fork::Origin;
+use nonic_os::segment::Segment;
+use nonic_os::spawn;
+use nonic_proto::Guid;
+
+use super::{Ids, Node};
+use crate::error::{Error, Result};
+use crate::host::{Arena, Host};
+use crate::limits;
+use crate::settings::Settings;
+use crate::verbs::keys::Keys;
+use crate::verbs::port::Port;
+
+/// The process's place on a fabric. Dropping it leaves, and ends the device's two threads.
+pub struct Device {
+    node: Arc<Node>,
+    notices: Arc<Notices>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Device {
+    /// Joins the fabric, and starts its agent if it has none.
+    pub fn open(settings: &Settings) -> Result<Arc<Self>> {
+        let (file, arena) = Arena::create()?;
+        let seed = nonic_os::random().map_err(Error::os("get random bytes"))?;
+        let (hand_over, service) = start_service(&arena, (!settings.two_copy.0).then_some(seed))?;
+        if !settings.two_copy.0 && !settings.no_ptracer.0 {
+            nonic_os::access::admit_same_user();
+        }
+        let Joined { client, notices, process, port } =
+            Client::join(&settings.fabric_id(), file.as_fd(), settings.agent.as_deref())?;
+        let node = Arc::new(Node {
+            origin: Origin::here(),
+            id: process,
+            agent: client,
+            port: Port::new(settings.link, port),
+            host: Host::new(process, arena, settings.two_copy.0),
+            keys: Keys::new(seed as u16),
+            service: Default::default(),
+            ends: Default::default(),
+            qps: Default::default(),
+            pds: Ids::new(limits::PDS, "PDs"),
+            cqs: Ids::new(limits::CQS, "CQs"),
+            srqs: Ids::new(limits::SRQS, "SRQs"),
+            address_handles: Ids::new(limits::ADDRESS_HANDLES, "address handles"),
+        });
+        _ = hand_over.send(node.clone());
+        let mut device = Self { node: node.clone(), notices: Arc::new(notices), threads: vec![service] };
+        let notices = device.notices.clone();
+        let control = spawn::thread("nonic-control", move || node.follow_notices(&notices));
+        device.threads.push(control.map_err(Error::os("start the control thread"))?);
+        Ok(Arc::new(device))
+    }
+
+    /// The GUID that the device has, or would have.
+    pub fn guid(settings: &Settings) -> Guid {
+        settings.fabric_id().guid()
+    }
+
+    pub fn port(&self) -> &Port {
+        &self.node.port
+    }
+
+    pub(crate) fn node(&self) -> &Arc<Node> {
+        &self.node
+    }
+}
+
+/// Returns once the thread holds the pulse, which the agent wants to see. It then waits for its node.
+fn start_service(
+    arena: &Arc<Segment<Arena>>,
+    token: Option<u64>,
+) -> Result<(mpsc::Sender<Arc<Node>>, JoinHandle<()>)> {
+    let (hand_over, node) = mpsc::channel::<Arc<Node>>();
+    let (report, beating) = mpsc::channel();
+    let arena = arena.clone();
+    let thread = spawn::thread("nonic-service", move || {
+        token.iter().for_each(|token| arena.vitals.invite(token));
+        arena.vitals.pulse.beat_during(|| {
+            _ = report.send(());
+            node.recv().iter().for_each(|node| node.serve());
+        });
+    });
+    let thread = thread.map_err(Error::os("start the service thread"))?;
+    _ = beating.recv();
+    Ok((hand_over, thread))
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        let threads = std::mem::take(&mut self.threads);
+        if self.node.origin.is_inherited() {
+            // These threads are the parent's, and libc may have given their stacks to new ones.
+            return std::mem::forget(threads);
+        }
+        self.node.stop_service();
+        self.notices.stop();
+        threads.into_iter().for_each(|thread| _ = thread.join());
+        self.node.agent.leave();
+        self.node.ends.clear();
+    }
+}

@@ -1,0 +1,73 @@
+//! One process's membership of a fabric: everything that its contexts share.
+
+mod device;
+mod ids;
+mod qp_table;
+mod service;
+
+use std::sync::Arc;
+
+use nonic_agent::Client;
+use nonic_agent::messages::ProcessId;
+use nonic_os::Errno;
+use nonic_os::fork::Origin;
+
+pub use self::device::Device;
+use self::ids::Ids;
+use self::qp_table::QpTable;
+pub use self::qp_table::{QP_INDICES, QpNumber};
+use self::service::Service;
+use crate::cm::Ends;
+use crate::error::{Error, Result};
+use crate::host::{Arena, Host};
+use crate::verbs::keys::Keys;
+use crate::verbs::port::Port;
+
+/// Locks are taken in this order: a CM ID, the offers or a CQ's poller, a QP, the book of keys, an SRQ, a CQ's
+/// entries. Nothing is locked under any other.
+pub struct Node {
+    origin: Origin,
+    pub id: ProcessId,
+    pub agent: Client,
+    pub port: Port,
+    pub host: Host,
+    pub keys: Keys,
+    pub service: Service,
+    pub ends: Ends,
+    qps: QpTable,
+    pub pds: Ids,
+    pub cqs: Ids,
+    pub srqs: Ids,
+    pub address_handles: Ids,
+}
+
+impl Node {
+    #[inline]
+    pub fn arena(&self) -> &Arena {
+        &self.host.own.arena
+    }
+
+    /// A forked child shares its parent's arena and descriptors, but has none of its threads. So
+    /// whatever it did with an inherited object would be done to the parent.
+    #[inline]
+    pub fn check_not_inherited(&self) -> Result<()> {
+        if self.origin.is_inherited() {
+            return Err(Error::new(
+                Errno::ACCESS,
+                "the object belongs to the parent process: open the device again",
+            ));
+        }
+        Ok(())
+    }
+
+    pub fn unless_inherited(self: &Arc<Self>, work: impl FnOnce(&Arc<Self>)) {
+        if !self.origin.is_inherited() {
+            work(self);
+        }
+    }
+
+    pub fn take_id(&self, kind: impl FnOnce(&Self) -> &Ids) -> Result<u32> {
+        self.check_not_inherited()?;
+        kind(self).take()
+    }
+}

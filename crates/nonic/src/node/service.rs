@@ -1,0 +1,92 @@
+//! The thread that does the device's work when the program is not calling in.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use nonic_os::sync::Mutex;
+
+use super::Node;
+use crate::host::HostLink;
+use crate::verbs::qp::{QpCore, QpSerial};
+
+/// How often a polled CQ is checked to see that it still is.
+const LEASE_TICK: Duration = Duration::from_millis(1);
+
+/// How often peers' pulses are taken.
+const ROUND: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
+pub struct Service {
+    is_stopping: AtomicBool,
+    alarms: Mutex<BTreeMap<(Instant, QpSerial), Weak<QpCore>>>,
+}
+
+impl Node {
+    pub(super) fn serve(self: &Arc<Self>) {
+        let doorbell = &self.arena().switchboard.doorbell;
+        let (mut next_tick, mut next_round) = (Instant::now(), Instant::now() + ROUND);
+        loop {
+            let heard = doorbell.listen();
+            if self.service.is_stopping.load(Ordering::Relaxed) {
+                return;
+            }
+            self.take_offers();
+            self.host.pollers.cover(self.arena());
+            let now = Instant::now();
+            if now >= next_tick {
+                self.host.pollers.review_leases();
+                next_tick = now + LEASE_TICK;
+            }
+            if now >= next_round {
+                self.make_round();
+                next_round = now + ROUND;
+            }
+            let next_alarm = self.sound_alarms(now);
+            let deadlines = next_alarm.into_iter().chain(self.host.pollers.any_leased().then_some(next_tick));
+            doorbell.wait(
+                heard,
+                Some(deadlines.fold(next_round, Instant::min).saturating_duration_since(Instant::now())),
+            );
+        }
+    }
+
+    fn make_round(self: &Arc<Self>) {
+        self.retry_offers();
+        if self.host.peers.forget_dead() {
+            self.all_qps().iter().for_each(|qp| qp.drive(HostLink::catch_up));
+        }
+        self.host.lanes.reclaim();
+    }
+
+    /// Returns when the next one is due.
+    fn sound_alarms(&self, now: Instant) -> Option<Instant> {
+        loop {
+            let mut alarms = self.service.alarms.lock();
+            let first = alarms.first_entry()?;
+            if first.key().0 > now {
+                return Some(first.key().0);
+            }
+            let qp = first.remove();
+            drop(alarms);
+            qp.upgrade().inspect(|qp| qp.drive(HostLink::catch_up));
+        }
+    }
+
+    pub(super) fn stop_service(&self) {
+        self.service.is_stopping.store(true, Ordering::Relaxed);
+        self.arena().switchboard.doorbell.ring();
+    }
+
+    /// Has the QP's link look at everything again at `due`.
+    pub fn set_alarm(&self, qp: &Arc<QpCore>, due: Instant) {
+        let mut alarms = self.service.alarms.lock();
+        let is_first = alarms.first_key_value().is_none_or(|((first, _), _)| due < *first);
+        alarms.insert((due, qp.serial), Arc::downgrade(qp));
+        drop(alarms);
+        if is_first {
+            self.arena().switchboard.doorbell.ring();
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! An opened device, its asynchronous events and its protection domains.
+//!
+//! Every object keeps alive those that it depends on, so they can be dropped in any order. An
+//! object is in use while anything else holds its `Arc`.
+
+use std::sync::Arc;
+
+use nonic_os::event_queue::EventQueue;
+
+use crate::error::{Error, Result};
+use crate::node::{Device, Node};
+
+/// A word of the user's choice that comes back with an object's events. No two live objects share one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Cookie(pub usize);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AsyncEvent {
+    pub kind: AsyncKind,
+    pub cookie: Cookie,
+}
+
+/// The numbers are those of libibverbs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AsyncKind {
+    CqOverrun = 0,
+    QpFatal = 1,
+    QpInvalidRequest = 2,
+    QpAccessViolation = 3,
+    CommunicationEstablished = 4,
+    SendQueueDrained = 5,
+    SrqLimitReached = 15,
+    LastWqeReached = 16,
+}
+
+pub struct Context {
+    device: Arc<Device>,
+    events: Arc<EventQueue<AsyncEvent>>,
+}
+
+impl Context {
+    pub fn new(device: &Arc<Device>) -> Result<Arc<Self>> {
+        device.node().check_not_inherited()?;
+        Ok(Arc::new(Self { device: device.clone(), events: Arc::new(new_event_queue()?) }))
+    }
+
+    pub fn device(&self) -> &Arc<Device> {
+        &self.device
+    }
+
+    /// An object's unread events go when it does.
+    pub fn events(&self) -> &EventQueue<AsyncEvent> {
+        &self.events
+    }
+
+    pub(crate) fn node(&self) -> &Arc<Node> {
+        self.device.node()
+    }
+
+    pub(crate) fn reporter(&self, cookie: Cookie) -> Reporter {
+        Reporter { events: self.events.clone(), cookie }
+    }
+}
+
+pub(crate) fn new_event_queue<T>() -> Result<EventQueue<T>> {
+    EventQueue::new().map_err(Error::os("make an event descriptor"))
+}
+
+/// Raises one object's asynchronous events.
+pub(crate) struct Reporter {
+    events: Arc<EventQueue<AsyncEvent>>,
+    pub cookie: Cookie,
+}
+
+impl Reporter {
+    pub fn raise(&self, kind: AsyncKind) {
+        self.events.push(AsyncEvent { kind, cookie: self.cookie });
+    }
+
+    pub fn withdraw(&self) {
+        self.events.withdraw(|event| event.cookie == self.cookie);
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PdNumber(pub u32);
+
+/// A protection domain: the QPs and memory that may be used together.
+pub struct Pd {
+    context: Arc<Context>,
+    number: PdNumber,
+}
+
+impl Pd {
+    pub fn new(context: &Arc<Context>) -> Result<Arc<Self>> {
+        let number = PdNumber(context.node().take_id(|node| &node.pds)?);
+        Ok(Arc::new(Self { context: context.clone(), number }))
+    }
+
+    pub fn context(&self) -> &Arc<Context> {
+        &self.context
+    }
+
+    pub(crate) fn number(&self) -> PdNumber {
+        self.number
+    }
+
+    pub(crate) fn node(&self) -> &Arc<Node> {
+        self.context.node()
+    }
+}
+
+impl Drop for Pd {
+    fn drop(&mut self) {
+        self.node().unless_inherited(|node| node.pds.give_back(self.number.0));
+    }
+}

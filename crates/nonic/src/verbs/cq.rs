@@ -1,0 +1,245 @@
+//! Completion queues and their channels.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+
+use nonic_os::event_queue::EventQueue;
+use nonic_os::sync::Mutex;
+use nonic_proto::Qpn;
+
+use super::completion::{Completion, Status};
+use super::context::{self, AsyncKind, Context, Cookie, Reporter};
+use crate::error::{Result, require};
+use crate::host::Poller;
+use crate::limits;
+
+/// Where armed CQs announce a completion, by their cookies.
+pub struct CompletionChannel {
+    context: Arc<Context>,
+    events: Arc<EventQueue<Cookie>>,
+}
+
+impl CompletionChannel {
+    pub fn new(context: &Arc<Context>) -> Result<Arc<Self>> {
+        context.node().check_not_inherited()?;
+        Ok(Arc::new(Self { context: context.clone(), events: Arc::new(context::new_event_queue()?) }))
+    }
+
+    /// A CQ's unread events go when it does.
+    pub fn events(&self) -> &EventQueue<Cookie> {
+        &self.events
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct CqOptions {
+    pub capacity: u32,
+    pub channel: Option<Arc<CompletionChannel>>,
+    pub vector: u32,
+    /// When the queue is full, lose the oldest completion and carry on.
+    pub ignore_overrun: bool,
+    pub cookie: Cookie,
+}
+
+/// Which completion an armed CQ announces.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Arm {
+    /// The next that failed, or whose sender asked for an event.
+    Solicited,
+    Any,
+}
+
+pub struct Cq {
+    context: Arc<Context>,
+    _channel: Option<Arc<CompletionChannel>>,
+    pub(crate) core: Arc<CqCore>,
+}
+
+impl Cq {
+    pub fn new(context: &Arc<Context>, options: CqOptions) -> Result<Arc<Self>> {
+        let CqOptions { capacity, channel, vector, ignore_overrun, cookie } = options;
+        check_capacity(capacity)?;
+        require(vector < limits::COMPLETION_VECTORS, "the device has no such completion vector")?;
+        let is_own = channel.as_ref().is_none_or(|channel| Arc::ptr_eq(&channel.context, context));
+        require(is_own, "the completion channel belongs to another context")?;
+        let queue =
+            Queue { entries: VecDeque::new(), capacity: capacity as usize, armed: None, is_overrun: false };
+        let core = CqCore {
+            poller: Poller::new(context.node())?,
+            reporter: context.reporter(cookie),
+            channel: channel.as_ref().map(|channel| channel.events.clone()),
+            ignore_overrun,
+            len: AtomicUsize::new(0),
+            queue: Mutex::new(queue),
+        };
+        Ok(Arc::new(Self { context: context.clone(), _channel: channel, core: Arc::new(core) }))
+    }
+
+    pub fn context(&self) -> &Arc<Context> {
+        &self.context
+    }
+
+    /// Does the device's pending work for this CQ, then hands over at most `max` completions.
+    #[inline]
+    pub fn poll(&self, max: usize, mut take: impl FnMut(&Completion)) -> Result<usize> {
+        let core = &*self.core;
+        core.poller.node().check_not_inherited()?;
+        let waiting = core.len.load(Ordering::Relaxed);
+        if waiting < max {
+            core.poller.poll(waiting > 0);
+        }
+        if core.len.load(Ordering::Relaxed) == 0 {
+            return Ok(0);
+        }
+        let mut queue = core.queue.lock();
+        let mut count = 0;
+        while count < max
+            && let Some(entry) = queue.entries.pop_front()
+        {
+            take(&entry.retire());
+            count += 1;
+        }
+        core.len.store(queue.entries.len(), Ordering::Relaxed);
+        Ok(count)
+    }
+
+    /// Asks for one event. Completions that are already here do not raise it.
+    pub fn arm(&self, arm: Arm) -> Result<()> {
+        self.context.node().check_not_inherited()?;
+        {
+            let mut queue = self.core.queue.lock();
+            queue.armed = queue.armed.max(Some(arm));
+            self.core.poller.set_armed(true);
+        }
+        self.core.poller.step_back();
+        Ok(())
+    }
+
+    pub fn resize(&self, capacity: u32) -> Result<()> {
+        self.context.node().check_not_inherited()?;
+        check_capacity(capacity)?;
+        let mut queue = self.core.queue.lock();
+        require(queue.entries.len() <= capacity as usize, "the CQ holds more completions than the new size")?;
+        queue.capacity = capacity as usize;
+        Ok(())
+    }
+}
+
+fn check_capacity(capacity: u32) -> Result<()> {
+    require((1..=limits::CQ_ENTRIES).contains(&capacity), "the CQ's size is out of the device's range")
+}
+
+impl Drop for Cq {
+    fn drop(&mut self) {
+        self.context.node().unless_inherited(|_| {
+            let core = &self.core;
+            core.poller.close();
+            core.reporter.withdraw();
+            core.channel
+                .iter()
+                .for_each(|channel| _ = channel.withdraw(|cookie| *cookie == core.reporter.cookie));
+        });
+    }
+}
+
+/// The part of a CQ that its QPs use.
+pub(crate) struct CqCore {
+    pub poller: Arc<Poller>,
+    reporter: Reporter,
+    channel: Option<Arc<EventQueue<Cookie>>>,
+    ignore_overrun: bool,
+    /// A copy of the queue's length, so that an empty poll need not lock it.
+    len: AtomicUsize,
+    queue: Mutex<Queue>,
+}
+
+struct Queue {
+    entries: VecDeque<Entry>,
+    capacity: usize,
+    armed: Option<Arm>,
+    is_overrun: bool,
+}
+
+pub(crate) struct Entry {
+    pub completion: Completion,
+    pub solicited: bool,
+    /// As on an adapter, a send queue gets its slots back only when a completion is polled. This
+    /// is the queue's count of such slots, and what it becomes.
+    pub frees: Option<(Arc<AtomicU64>, u64)>,
+}
+
+impl Entry {
+    #[inline]
+    fn retire(self) -> Completion {
+        if let Some((freed, count)) = self.frees {
+            freed.store(count, Ordering::Relaxed);
+        }
+        self.completion
+    }
+}
+
+/// The completion was lost, and the CQ takes no more.
+pub(crate) struct Overrun;
+
+/// A completion event that was kept back, as the least that a CQ must be armed with to want it.
+pub(crate) type HeldEvent = Option<Arm>;
+
+impl CqCore {
+    /// If there is a `hold`, an event that the entry raises goes there and not to the channel.
+    #[inline]
+    pub fn push(&self, entry: Entry, hold: Option<&mut HeldEvent>) -> std::result::Result<(), Overrun> {
+        let mut queue = self.queue.lock();
+        if queue.is_overrun || queue.entries.len() >= queue.capacity {
+            self.overflow(&mut queue)?;
+        }
+        let wanted_by = if entry.solicited || entry.completion.status != Status::Success {
+            Arm::Solicited
+        } else {
+            Arm::Any
+        };
+        queue.entries.push_back(entry);
+        self.len.store(queue.entries.len(), Ordering::Relaxed);
+        if queue.armed >= Some(wanted_by) {
+            match hold {
+                Some(held) => *held = Some(held.map_or(wanted_by, |earlier| earlier.min(wanted_by))),
+                None => self.announce(&mut queue),
+            }
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn overflow(&self, queue: &mut Queue) -> std::result::Result<(), Overrun> {
+        if self.ignore_overrun {
+            queue.entries.pop_front().map(Entry::retire);
+            return Ok(());
+        }
+        if !std::mem::replace(&mut queue.is_overrun, true) {
+            self.reporter.raise(AsyncKind::CqOverrun);
+        }
+        Err(Overrun)
+    }
+
+    pub fn release(&self, held: HeldEvent) {
+        let mut queue = self.queue.lock();
+        if held.is_some() && queue.armed >= held {
+            self.announce(&mut queue);
+        }
+    }
+
+    fn announce(&self, queue: &mut Queue) {
+        queue.armed = None;
+        self.poller.set_armed(false);
+        if let Some(channel) = &self.channel {
+            channel.push(self.reporter.cookie);
+        }
+    }
+
+    /// Removes the completions of a QP that is being reset or destroyed.
+    pub fn purge(&self, qpn: Qpn) {
+        let mut queue = self.queue.lock();
+        queue.entries.retain(|entry| entry.completion.qpn != qpn);
+        self.len.store(queue.entries.len(), Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,91 @@
+//! The routing header at the front of a received datagram.
+//!
+//! It has the form of an IPv6 header. RoCEv2 over IPv4 puts an IPv4 header in its last 20 bytes.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use nonic_proto::{Gid, Lid};
+
+use super::address::{AddressVector, GlobalRoute};
+use super::port::Port;
+use crate::error::{Error, Result};
+use crate::settings::Link;
+
+pub const GRH_BYTES: usize = 40;
+
+const IPV4_AT: usize = 20;
+const NEXT_IS_IB_TRANSPORT: u8 = 0x1b;
+const NEXT_IS_UDP: u8 = 17;
+const UDP_HEADER: u32 = 8;
+/// The base and datagram transport headers, and the ICRC.
+const TRANSPORT_OVERHEAD: u32 = 12 + 8 + 4;
+
+impl Port {
+    /// The header of a datagram with `payload` bytes after its transport headers.
+    pub(crate) fn grh(&self, route: &GlobalRoute, payload: u32) -> [u8; GRH_BYTES] {
+        let source = self.gids().get(usize::from(route.source_index)).copied().unwrap_or_default();
+        let length = TRANSPORT_OVERHEAD + payload.next_multiple_of(4);
+        match (self.link(), source.to_ip(), route.destination.to_ip()) {
+            (Link::Roce, IpAddr::V4(from), IpAddr::V4(to)) => ipv4_form(route, from, to, length + UDP_HEADER),
+            (Link::Roce, ..) => ipv6_form(route, source, NEXT_IS_UDP, length + UDP_HEADER),
+            (Link::InfiniBand, ..) => ipv6_form(route, source, NEXT_IS_IB_TRANSPORT, length),
+        }
+    }
+
+    /// The way back to the sender of a datagram, from its completion and its header if it had one.
+    pub fn way_back(
+        &self,
+        lid: Lid,
+        service_level: u8,
+        grh: Option<&[u8; GRH_BYTES]>,
+    ) -> Result<AddressVector> {
+        let global = grh.map(|grh| self.reverse(grh)).transpose()?;
+        Ok(AddressVector { port: Self::NUMBER, lid, service_level, global, ..AddressVector::default() })
+    }
+
+    fn reverse(&self, grh: &[u8; GRH_BYTES]) -> Result<GlobalRoute> {
+        let ipv4 = |at| Gid::from(IpAddr::from(field::<4>(grh, IPV4_AT + at)));
+        let first_word = u32::from_be_bytes(field(grh, 0));
+        let is_ipv4 = self.link() == Link::Roce && first_word >> 28 != 6;
+        let (sender, receiver, traffic_class, flow_label) = if is_ipv4 {
+            (ipv4(12), ipv4(16), grh[IPV4_AT + 1], 0)
+        } else {
+            (Gid(field(grh, 8)), Gid(field(grh, 24)), (first_word >> 20) as u8, first_word & 0xf_ffff)
+        };
+        let source_index = self.gid_index(receiver);
+        let source_index =
+            source_index.ok_or_else(|| Error::invalid("the header is not addressed to this port"))?;
+        Ok(GlobalRoute { destination: sender, source_index, flow_label, hop_limit: u8::MAX, traffic_class })
+    }
+}
+
+fn field<const N: usize>(grh: &[u8; GRH_BYTES], at: usize) -> [u8; N] {
+    std::array::from_fn(|byte| grh[at + byte])
+}
+
+fn ipv6_form(route: &GlobalRoute, source: Gid, next: u8, length: u32) -> [u8; GRH_BYTES] {
+    let first_word = 6 << 28 | u32::from(route.traffic_class) << 20 | route.flow_label & 0xf_ffff;
+    let mut grh = [0; GRH_BYTES];
+    grh[..4].copy_from_slice(&first_word.to_be_bytes());
+    grh[4..6].copy_from_slice(&(length as u16).to_be_bytes());
+    grh[6..8].copy_from_slice(&[next, route.hop_limit]);
+    grh[8..24].copy_from_slice(&source.0);
+    grh[24..].copy_from_slice(&route.destination.0);
+    grh
+}
+
+fn ipv4_form(route: &GlobalRoute, from: Ipv4Addr, to: Ipv4Addr, length: u32) -> [u8; GRH_BYTES] {
+    const DONT_FRAGMENT: u8 = 0x40;
+    let mut grh = [0; GRH_BYTES];
+    let header = &mut grh[IPV4_AT..];
+    header[..2].copy_from_slice(&[0x45, route.traffic_class]);
+    header[2..4].copy_from_slice(&(length as u16 + 20).to_be_bytes());
+    header[6..10].copy_from_slice(&[DONT_FRAGMENT, 0, route.hop_limit, NEXT_IS_UDP]);
+    header[12..16].copy_from_slice(&from.octets());
+    header[16..].copy_from_slice(&to.octets());
+    // Programs tell the two forms apart by this checksum.
+    let sum: u32 = header.chunks(2).map(|pair| u32::from(pair[0]) << 8 | u32::from(pair[1])).sum();
+    let folded = (sum & 0xffff) + (sum >> 16);
+    header[10..12].copy_from_slice(&(!((folded + (folded >> 16)) as u16)).to_be_bytes());
+    grh
+}

@@ -1,0 +1,122 @@
+//! What each key grants, and the one check of an access against it.
+//!
+//! The table is in shared memory, so that a requester that copies for itself makes the same check
+//! as the responder would. A key is 3 bits of generation, 21 of index and an 8-bit tag.
+
+use nonic_os::published::{Published, WORDS};
+
+use super::context::PdNumber;
+use super::qp::QpSerial;
+
+pub const INDICES: u32 = 1 << 21;
+
+pub fn index_of(key: u32) -> u32 {
+    (key >> 8) % INDICES
+}
+
+/// The key at `index` for the `turn`th use of that index.
+pub fn compose(index: u32, turn: u16) -> u32 {
+    u32::from(turn % 8) << 29 | index << 8 | u32::from((turn / 8) as u8)
+}
+
+bitflags::bitflags! {
+    /// The numbers are those of libibverbs.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Access: u32 {
+        const LOCAL_WRITE = 1;
+        const REMOTE_WRITE = 1 << 1;
+        const REMOTE_READ = 1 << 2;
+        const REMOTE_ATOMIC = 1 << 3;
+        const WINDOW_BIND = 1 << 4;
+        /// Addresses count from the start of the region or window.
+        const ZERO_BASED = 1 << 5;
+    }
+}
+
+impl Access {
+    /// Rights that a region can have, or give to a window, only if it has `LOCAL_WRITE`.
+    pub const REMOTE_CHANGES: Self = Self::REMOTE_WRITE.union(Self::REMOTE_ATOMIC);
+    pub const REMOTE: Self = Self::REMOTE_CHANGES.union(Self::REMOTE_READ);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Grant {
+    pub key: u32,
+    pub pd: PdNumber,
+    pub access: Access,
+    pub is_window: bool,
+    /// A window of type 2 is open to one QP only.
+    pub qp: Option<QpSerial>,
+    pub iova: u64,
+    pub length: u64,
+    /// Where `iova` is in the owner's address space.
+    pub address: usize,
+}
+
+/// An access that someone wants to make.
+#[derive(Clone, Copy, Debug)]
+pub struct Claim {
+    pub key: u32,
+    pub pd: PdNumber,
+    /// The QP that a peer's request came through, or none for a local access.
+    pub through: Option<QpSerial>,
+    pub access: Access,
+    pub iova: u64,
+    pub length: u64,
+}
+
+#[repr(C)]
+pub struct KeyTable([Published; INDICES as usize]);
+
+impl KeyTable {
+    /// Where the claimed bytes are in the owner's address space, if the claim is good.
+    #[inline]
+    pub fn locate(&self, claim: Claim) -> Option<usize> {
+        let grant = self.grant(claim.key)?;
+        let offset = claim.iova.checked_sub(grant.iova)?;
+        let fits = offset <= grant.length && claim.length <= grant.length - offset;
+        let is_open = claim.through.map_or(!grant.is_window, |qp| grant.qp.is_none_or(|only| only == qp));
+        (fits && is_open && grant.pd == claim.pd && grant.access.contains(claim.access))
+            .then(|| grant.address.wrapping_add(offset as usize))
+    }
+
+    #[inline]
+    pub fn grant(&self, key: u32) -> Option<Grant> {
+        self.entry(key).read().map(Grant::from_words).filter(|grant| grant.key == key)
+    }
+
+    pub fn publish(&self, grant: &Grant) {
+        self.entry(grant.key).write(grant.to_words());
+    }
+
+    pub fn withdraw(&self, key: u32) {
+        self.entry(key).withdraw();
+    }
+
+    #[inline]
+    fn entry(&self, key: u32) -> &Published {
+        &self.0[index_of(key) as usize]
+    }
+}
+
+impl Grant {
+    fn to_words(self) -> [u64; WORDS] {
+        let rights = u64::from(self.access.bits() as u8) << 1 | u64::from(self.is_window);
+        let owner = u64::from(self.key) << 32 | u64::from(self.pd.0) << 12 | rights;
+        [owner, self.iova, self.length, self.address as u64, self.qp.map_or(0, |qp| qp.0)]
+    }
+
+    #[inline]
+    fn from_words([owner, iova, length, address, qp]: [u64; WORDS]) -> Self {
+        Self {
+            key: (owner >> 32) as u32,
+            pd: PdNumber(owner as u32 >> 12),
+            access: Access::from_bits_truncate(owner as u32 >> 1),
+            is_window: owner & 1 == 1,
+            qp: (qp != 0).then_some(QpSerial(qp)),
+            iova,
+            length,
+            address: address as usize,
+        }
+    }
+}

@@ -1,0 +1,32 @@
+//! The verbs objects and their rules, which are the same on every link.
+
+pub mod address;
+pub mod completion;
+pub mod context;
+pub mod cq;
+pub mod grh;
+pub mod key_table;
+pub mod keys;
+pub mod memory;
+pub mod port;
+pub mod qp;
+pub mod receive_queue;
+pub mod srq;
+pub mod work;
+
+pub mod api {
+    pub use super::address::{AddressHandle, AddressVector, GlobalRoute};
+    pub use super::completion::{Completion, Opcode, Status};
+    pub use super::context::{AsyncEvent, AsyncKind, Context, Cookie, Pd};
+    pub use super::cq::{Arm, CompletionChannel, Cq, CqOptions};
+    pub use super::grh::GRH_BYTES;
+    pub use super::key_table::Access;
+    pub use super::memory::{Extent, Region, Reregistration, Window, WindowKind};
+    pub use super::port::Port;
+    pub use super::qp::attributes::{Attributes, Change, Mask, State};
+    pub use super::qp::{Capacities, Qp, QpOptions, SendBatch};
+    pub use super::srq::{Srq, SrqAttributes};
+    pub use super::work::{
+        Atomic, Bind, Destination, Immediate, Operation, Remote, SendFlags, SendRequest, Sge, Tag, Work,
+    };
+}

@@ -1,0 +1,215 @@
+//! A QP's states and attributes, and which changes are legal.
+
+use nonic_os::Errno;
+use nonic_proto::{AckTimeout, Mtu, Psn, QKey, Qpn, RetryCount, RnrRetry, RnrTimer, Transport};
+
+use crate::error::{Error, Result, require};
+use crate::limits;
+use crate::verbs::address::AddressVector;
+use crate::verbs::key_table::Access;
+use crate::verbs::port::Port;
+
+/// The numbers are those of libibverbs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum State {
+    #[default]
+    Reset = 0,
+    Init = 1,
+    /// Ready to receive.
+    Rtr = 2,
+    /// Ready to send.
+    Rts = 3,
+    /// Send queue drain: sends that have begun finish, and no other begins.
+    Sqd = 4,
+    /// Send queue error: an unreliable QP's sends are flushed, and it goes on receiving.
+    Sqe = 5,
+    Error = 6,
+}
+
+impl State {
+    pub fn from_code(code: u32) -> Option<Self> {
+        use State::*;
+        [Reset, Init, Rtr, Rts, Sqd, Sqe, Error].get(code as usize).copied()
+    }
+
+    pub fn receives(self) -> bool {
+        matches!(self, Self::Rtr | Self::Rts | Self::Sqd | Self::Sqe)
+    }
+}
+
+bitflags::bitflags! {
+    /// Which attributes a change sets. The numbers are those of libibverbs.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Mask: u32 {
+        const STATE = 1;
+        const CUR_STATE = 1 << 1;
+        const EN_SQD_ASYNC_NOTIFY = 1 << 2;
+        const ACCESS_FLAGS = 1 << 3;
+        const PKEY_INDEX = 1 << 4;
+        const PORT = 1 << 5;
+        const QKEY = 1 << 6;
+        const AV = 1 << 7;
+        const PATH_MTU = 1 << 8;
+        const TIMEOUT = 1 << 9;
+        const RETRY_CNT = 1 << 10;
+        const RNR_RETRY = 1 << 11;
+        const RQ_PSN = 1 << 12;
+        const MAX_QP_RD_ATOMIC = 1 << 13;
+        const ALT_PATH = 1 << 14;
+        const MIN_RNR_TIMER = 1 << 15;
+        const SQ_PSN = 1 << 16;
+        const MAX_DEST_RD_ATOMIC = 1 << 17;
+        const PATH_MIG_STATE = 1 << 18;
+        const CAP = 1 << 19;
+        const DEST_QPN = 1 << 20;
+        const RATE_LIMIT = 1 << 25;
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Attributes {
+    pub state: State,
+    /// In SQD: sends are still under way. Only a query sets it.
+    pub is_draining: bool,
+    pub announce_drained: bool,
+    pub access: Access,
+    pub pkey_index: u16,
+    pub port: u8,
+    pub qkey: QKey,
+    pub vector: AddressVector,
+    pub mtu: Mtu,
+    pub timeout: AckTimeout,
+    pub retry_count: RetryCount,
+    pub rnr_retry: RnrRetry,
+    pub rnr_timer: RnrTimer,
+    pub receive_psn: Psn,
+    pub send_psn: Psn,
+    /// READs and atomics that this QP may have outstanding.
+    pub initiator_depth: u8,
+    /// READs and atomics that its peer may.
+    pub responder_resources: u8,
+    pub peer: Qpn,
+}
+
+/// New values for the attributes in `mask`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Change {
+    pub mask: Mask,
+    pub values: Attributes,
+    /// The state that the caller takes the QP to be in, under `CUR_STATE`.
+    pub assumed_state: State,
+    /// Whether `PATH_MIG_STATE` asks for anything but "migrated".
+    pub arms_migration: bool,
+}
+
+impl Change {
+    pub fn new(mask: Mask, values: Attributes) -> Self {
+        Self { mask, values, ..Self::default() }
+    }
+
+    /// A change of state and nothing else.
+    pub fn to(state: State) -> Self {
+        Self::new(Mask::STATE, Attributes { state, ..Attributes::default() })
+    }
+
+    /// The attributes after the change, if it is legal.
+    pub(super) fn applied_to(
+        &self,
+        old: &Attributes,
+        transport: Transport,
+        port: &Port,
+    ) -> Result<Attributes> {
+        let mut new = *old;
+        macro_rules! take {
+            ($($flag:ident => $field:ident),*) => {
+                $(if self.mask.contains(Mask::$flag) { new.$field = self.values.$field; })*
+            };
+        }
+        take!(
+            STATE => state, EN_SQD_ASYNC_NOTIFY => announce_drained, ACCESS_FLAGS => access, PKEY_INDEX => pkey_index,
+            PORT => port, QKEY => qkey, AV => vector, PATH_MTU => mtu, TIMEOUT => timeout, RETRY_CNT => retry_count,
+            RNR_RETRY => rnr_retry, MIN_RNR_TIMER => rnr_timer, RQ_PSN => receive_psn, SQ_PSN => send_psn,
+            MAX_QP_RD_ATOMIC => initiator_depth, MAX_DEST_RD_ATOMIC => responder_resources, DEST_QPN => peer
+        );
+        self.check_mask(old.state, new.state, transport)?;
+        self.check_values(old.state, &new, port)?;
+        Ok(if new.state == State::Reset { Attributes::default() } else { new })
+    }
+
+    fn check_mask(&self, from: State, to: State, transport: Transport) -> Result<()> {
+        if self.mask.intersects(Mask::ALT_PATH | Mask::RATE_LIMIT) || self.arms_migration {
+            return Err(Error::new(Errno::OPNOTSUPP, "the device has no alternate paths or rate limits"));
+        }
+        let refuse =
+            |why: String| Err(Error::invalid(format!("{transport:?} QP from {from:?} to {to:?}: {why}")));
+        let Some((required, optional)) = masks(from, to) else { return refuse("no such transition".into()) };
+        let (required, optional) = (required & known_to(transport), optional & known_to(transport));
+        let (missing, extra) = (required - self.mask, self.mask - required - optional - Mask::STATE);
+        if !missing.is_empty() {
+            refuse(format!("missing {missing:?}"))
+        } else if !extra.is_empty() {
+            refuse(format!("not allowed: {extra:?}"))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn check_values(&self, from: State, new: &Attributes, port: &Port) -> Result<()> {
+        let sets = |flag| self.mask.contains(flag);
+        require(
+            !sets(Mask::CUR_STATE) || self.assumed_state == from,
+            "the QP is not in the state given as current",
+        )?;
+        require(!sets(Mask::PORT) || new.port == Port::NUMBER, "the device has no such port")?;
+        require(new.pkey_index == 0, "the P_Key index is past the table")?;
+        let depth = new.initiator_depth.max(new.responder_resources);
+        require(depth <= limits::OUTSTANDING_READS, "more outstanding reads than the device allows")?;
+        if sets(Mask::AV) { port.check(&new.vector) } else { Ok(()) }
+    }
+}
+
+/// The least that a transition needs.
+pub(crate) fn required(transport: Transport, from: State, to: State) -> Mask {
+    masks(from, to).unwrap_or_default().0 & known_to(transport) | Mask::STATE
+}
+
+/// What a transition requires and what else it allows, for a QP that had every attribute
+/// (InfiniBand specification, 11.2.4.2).
+fn masks(from: State, to: State) -> Option<(Mask, Mask)> {
+    use {Mask as M, State::*};
+    let identity = M::PKEY_INDEX | M::PORT | M::ACCESS_FLAGS | M::QKEY;
+    let sending = M::TIMEOUT | M::RETRY_CNT | M::RNR_RETRY | M::MAX_QP_RD_ATOMIC;
+    let live = M::ACCESS_FLAGS | M::QKEY | M::MIN_RNR_TIMER | M::PATH_MIG_STATE;
+    Some(match (from, to) {
+        (Reset, Error) => return None,
+        (_, Reset | Error) => (M::empty(), M::empty()),
+        (Reset, Init) => (identity, M::empty()),
+        (Init, Init) => (M::empty(), identity),
+        (Init, Rtr) => {
+            let path = M::AV | M::PATH_MTU | M::DEST_QPN | M::RQ_PSN;
+            (path | M::MAX_DEST_RD_ATOMIC | M::MIN_RNR_TIMER, identity - M::PORT)
+        }
+        (Rtr, Rts) => (sending | M::SQ_PSN, live | M::CUR_STATE),
+        (Rts | Sqd, Rts) => (M::empty(), live | M::CUR_STATE),
+        (Rts, Sqd) => (M::empty(), M::EN_SQD_ASYNC_NOTIFY),
+        (Sqd, Sqd) => (M::empty(), identity | sending | live | M::AV | M::MAX_DEST_RD_ATOMIC),
+        (Sqe, Rts) => (M::empty(), M::CUR_STATE | M::ACCESS_FLAGS | M::QKEY),
+        _ => return None,
+    })
+}
+
+fn known_to(transport: Transport) -> Mask {
+    use Mask as M;
+    let reliability = M::TIMEOUT
+        | M::RETRY_CNT
+        | M::RNR_RETRY
+        | M::MIN_RNR_TIMER
+        | M::MAX_QP_RD_ATOMIC
+        | M::MAX_DEST_RD_ATOMIC;
+    let connection = M::ACCESS_FLAGS | M::AV | M::PATH_MTU | M::DEST_QPN | M::RQ_PSN | M::PATH_MIG_STATE;
+    match transport {
+        Transport::Rc => M::all() - M::QKEY,
+        Transport::Uc => M::all() - M::QKEY - reliability,
+        Transport::Ud => M::all() - connection - reliability,
+    }
+}

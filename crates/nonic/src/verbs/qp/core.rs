@@ -1,0 +1,244 @@
+//! The part of a QP that links and the connection manager use: its lock, and its changes of state.
+
+use std::sync::Arc;
+
+use nonic_agent::messages::EndId;
+use nonic_os::Errno;
+use nonic_os::sync::{Mutex, MutexGuard};
+use nonic_proto::{Qpn, Transport};
+
+use super::QpOptions;
+use super::attributes::{Change, Mask, State};
+use super::intake::Intake;
+use super::rules::{Queues, Rules};
+use crate::error::{Error, Result, require};
+use crate::host::HostLink;
+use crate::node::{Node, QpNumber};
+use crate::verbs::context::{AsyncKind, Pd, PdNumber, Reporter};
+use crate::verbs::cq::CqCore;
+use crate::verbs::srq::SrqCore;
+
+/// Tells a QP from every other that its process has had. It is never zero.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct QpSerial(pub u64);
+
+pub struct QpCore {
+    pub node: Arc<Node>,
+    pub qpn: Qpn,
+    pub serial: QpSerial,
+    /// Its place in the process's table of QPs.
+    pub index: u32,
+    pub transport: Transport,
+    pub pd: PdNumber,
+    pub signal_all: bool,
+    pub send_cq: Arc<CqCore>,
+    pub receive_cq: Arc<CqCore>,
+    pub srq: Option<Arc<SrqCore>>,
+    pub reporter: Reporter,
+    locked: Mutex<Locked>,
+}
+
+pub struct Locked {
+    pub queues: Queues,
+    link: HostLink,
+    /// The connection that the QP last joined.
+    connection: Option<EndId>,
+    /// Who moves the QP through its states while a handshake is under way.
+    handshake: Option<Author>,
+    is_destroyed: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Author {
+    User,
+    ConnectionManager,
+}
+
+impl QpCore {
+    pub fn new(pd: &Pd, options: &QpOptions, number: &QpNumber) -> Self {
+        let queues = Queues::new(options.capacities);
+        let locked = Locked {
+            queues,
+            link: HostLink::default(),
+            connection: None,
+            handshake: None,
+            is_destroyed: false,
+        };
+        Self {
+            node: pd.node().clone(),
+            qpn: number.qpn,
+            serial: number.serial,
+            index: number.index,
+            transport: options.transport,
+            pd: pd.number(),
+            signal_all: options.signal_all,
+            send_cq: options.send_cq.core.clone(),
+            receive_cq: options.receive_cq.core.clone(),
+            srq: options.srq.as_ref().map(|srq| srq.core.clone()),
+            reporter: pd.context().reporter(options.cookie),
+            locked: Mutex::new(locked),
+        }
+    }
+
+    #[inline]
+    pub fn lock(&self) -> MutexGuard<'_, Locked> {
+        self.locked.lock()
+    }
+
+    /// Lets the link work on the QP.
+    #[inline]
+    pub fn drive(self: &Arc<Self>, work: impl FnOnce(&mut HostLink, &mut Rules)) {
+        self.lock().drive(self, work);
+    }
+
+    pub fn srq_refilled(self: &Arc<Self>) {
+        self.drive(|link, rules| {
+            rules.queues.awaits_srq = false;
+            link.receive_posted(rules);
+        });
+    }
+
+    pub fn modify(self: &Arc<Self>, change: &Change, author: Author) -> Result<()> {
+        let mut locked = self.lock();
+        require(!locked.is_destroyed, "the QP has been destroyed")?;
+        if change.mask.contains(Mask::STATE) && matches!(change.values.state, State::Reset | State::Error) {
+            // What has arrived would have been dealt with by now, on an adapter.
+            locked.drive(self, HostLink::catch_up);
+        }
+        let old = locked.queues.attributes;
+        let new = change.applied_to(&old, self.transport, &self.node.port)?;
+        if author == Author::User {
+            locked.check_spares_handshake(old.state, new.state)?;
+        }
+        let is_draining = old.state == State::Sqd && locked.queues.sends.started > 0;
+        require(!is_draining || !new.state.receives(), "the send queue is still draining")?;
+        if change.mask.intersects(Mask::AV | Mask::DEST_QPN) {
+            locked.link.connect(&self.node, &new)?;
+        }
+        match new.state {
+            State::Reset => locked.reset(self),
+            State::Error => locked.fail(self),
+            _ => {
+                locked.queues.attributes = new;
+                locked.publish(self);
+                locked.drive(self, HostLink::transmit);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn destroy(self: &Arc<Self>) {
+        let mut locked = self.lock();
+        locked.drive(self, HostLink::catch_up);
+        locked.reset(self);
+        locked.is_destroyed = true;
+        self.reporter.withdraw();
+    }
+
+    /// Joins a connection whose handshake is about to begin.
+    pub fn join(&self, connection: EndId, driver: Author) {
+        let mut locked = self.lock();
+        (locked.connection, locked.handshake) = (Some(connection), Some(driver));
+        locked.queues.held_events.get_or_insert_default();
+    }
+
+    pub fn connection(&self) -> Option<EndId> {
+        self.lock().connection
+    }
+
+    /// Ends the handshake's hold on the QP, and runs `announce` before releasing its events.
+    pub fn end_handshake(&self, connection: EndId, announce: impl FnOnce()) {
+        let mut locked = self.lock();
+        announce();
+        if locked.connection == Some(connection) {
+            locked.handshake = None;
+            if let Some(held) = locked.queues.held_events.take() {
+                self.send_cq.release(held.send);
+                self.receive_cq.release(held.receive);
+            }
+        }
+    }
+}
+
+impl Locked {
+    /// Runs `work`, then takes the consequences of any fault that it met.
+    #[inline]
+    pub fn drive(&mut self, qp: &Arc<QpCore>, work: impl FnOnce(&mut HostLink, &mut Rules)) {
+        work(&mut self.link, &mut Rules { qp, queues: &mut self.queues });
+        if self.queues.is_halted() || self.queues.attributes.state != State::Rts {
+            self.settle(qp);
+        }
+    }
+
+    #[inline(never)]
+    fn settle(&mut self, qp: &Arc<QpCore>) {
+        if self.queues.is_halted() {
+            let is_send_side = qp.transport != Transport::Rc && self.queues.has_only_send_fault();
+            if is_send_side {
+                self.link.stop_sending(qp);
+                self.queues.attributes.state = State::Sqe;
+            } else {
+                self.fail(qp);
+            }
+        }
+        let mut rules = Rules { qp, queues: &mut self.queues };
+        match rules.queues.attributes.state {
+            State::Sqd if rules.queues.sends.started == 0 && rules.queues.attributes.announce_drained => {
+                rules.queues.attributes.announce_drained = false;
+                qp.reporter.raise(AsyncKind::SendQueueDrained);
+            }
+            State::Sqe => rules.flush_sends(),
+            State::Error => rules.flush(),
+            _ => {}
+        }
+        // Flushing may itself have overrun a CQ.
+        if self.queues.is_halted() {
+            self.fail(qp);
+        }
+    }
+
+    /// No completion of a flushed request is seen before the link has let go of its memory.
+    fn fail(&mut self, qp: &Arc<QpCore>) {
+        let mut rules = Rules { qp, queues: &mut self.queues };
+        if std::mem::replace(&mut rules.queues.attributes.state, State::Error) == State::Error {
+            return rules.flush();
+        }
+        rules.queues.intake = None;
+        self.link.stop(&mut rules);
+        if rules.queues.lost_completion {
+            qp.reporter.raise(AsyncKind::QpFatal);
+        }
+        rules.flush();
+        if qp.srq.is_some() {
+            qp.reporter.raise(AsyncKind::LastWqeReached);
+        }
+    }
+
+    fn reset(&mut self, qp: &Arc<QpCore>) {
+        self.queues.intake = None;
+        self.link.stop(&mut Rules { qp, queues: &mut self.queues });
+        self.link = HostLink::default();
+        qp.send_cq.purge(qp.qpn);
+        qp.receive_cq.purge(qp.qpn);
+        self.queues.reset();
+    }
+
+    fn publish(&mut self, qp: &Arc<QpCore>) {
+        let intake = Intake::of(qp, &self.queues.attributes);
+        let before = std::mem::replace(&mut self.queues.intake, intake);
+        self.link.publish(qp, before, intake);
+    }
+
+    fn check_spares_handshake(&self, from: State, to: State) -> Result<()> {
+        let breaks = match self.handshake {
+            None => false,
+            Some(Author::ConnectionManager) => to != from,
+            Some(Author::User) => to != from && matches!(to, State::Reset | State::Error),
+        };
+        if breaks {
+            Err(Error::new(Errno::BUSY, "the connection manager is in a handshake for this QP"))
+        } else {
+            Ok(())
+        }
+    }
+}

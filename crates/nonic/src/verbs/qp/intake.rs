@@ -1,0 +1,107 @@
+//! What a QP lets in. These checks need only facts that the QP can publish, so a requester that
+//! copies for itself makes them too.
+
+use nonic_proto::{Mtu, Psn, Qpn, Transport};
+
+use super::attributes::{Attributes, State};
+use super::{QpCore, QpSerial};
+use crate::verbs::completion::Status;
+use crate::verbs::context::PdNumber;
+use crate::verbs::key_table::{Access, Claim};
+use crate::verbs::work::{Message, Operation};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Intake {
+    pub qpn: Qpn,
+    pub serial: QpSerial,
+    pub transport: Transport,
+    pub pd: PdNumber,
+    pub peer: Qpn,
+    pub psn: Psn,
+    pub mtu: Mtu,
+    pub access: Access,
+    pub has_read_resources: bool,
+    /// It is in RTR, where the first message raises an event.
+    pub awaits_peer: bool,
+}
+
+/// The QP that a message comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sender {
+    pub qpn: Qpn,
+    pub transport: Transport,
+    /// The PSN that it started from.
+    pub psn: Psn,
+    pub mtu: Mtu,
+}
+
+/// Why a reliable responder refuses a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Nak {
+    InvalidRequest,
+    AccessViolation,
+    OperationalError,
+}
+
+impl From<Nak> for Status {
+    fn from(nak: Nak) -> Self {
+        match nak {
+            Nak::InvalidRequest => Self::RemoteInvalidRequest,
+            Nak::AccessViolation => Self::RemoteAccess,
+            Nak::OperationalError => Self::RemoteOperation,
+        }
+    }
+}
+
+impl Intake {
+    /// A connected QP that has the wrong address for its peer hears nothing from it.
+    pub(super) fn of(qp: &QpCore, attributes: &Attributes) -> Option<Self> {
+        let is_addressed = !qp.transport.is_connected() || qp.node.port.reaches(&attributes.vector);
+        (attributes.state.receives() && is_addressed).then_some(Self {
+            qpn: qp.qpn,
+            serial: qp.serial,
+            transport: qp.transport,
+            pd: qp.pd,
+            peer: attributes.peer,
+            psn: attributes.receive_psn,
+            mtu: attributes.mtu,
+            access: attributes.access & Access::REMOTE,
+            has_read_resources: attributes.responder_resources > 0,
+            awaits_peer: attributes.state == State::Rtr && qp.transport.is_connected(),
+        })
+    }
+
+    /// Whether it takes any notice of `sender`.
+    pub fn hears(&self, sender: &Sender) -> bool {
+        self.transport == sender.transport
+            && match self.transport {
+                Transport::Rc => self.peer == sender.qpn && self.psn == sender.psn,
+                // The first packet of a message sets the sequence anew.
+                Transport::Uc => self.peer == sender.qpn,
+                Transport::Ud => true,
+            }
+    }
+
+    /// Checks a message against the QP, and says what it needs of the key table. An empty READ or
+    /// WRITE names no memory, so its key is not looked up.
+    #[inline]
+    pub fn admit(&self, sender: &Sender, message: &Message) -> Result<Option<Claim>, Nak> {
+        // Packets cut to another MTU have the wrong length, unless one packet holds the message.
+        let is_miscut = self.mtu != sender.mtu && message.length > self.mtu.min(sender.mtu).bytes();
+        if is_miscut && self.transport.is_connected() {
+            return Err(Nak::InvalidRequest);
+        }
+        let Some((remote, access)) = message.operation.target() else { return Ok(None) };
+        let is_misaligned =
+            matches!(message.operation, Operation::Atomic(..)) && !remote.address.is_multiple_of(8);
+        if !self.access.contains(access)
+            || message.operation.fetches() && !self.has_read_resources
+            || is_misaligned
+        {
+            return Err(Nak::InvalidRequest);
+        }
+        let (key, through, iova, length) =
+            (remote.key.0, Some(self.serial), remote.address, message.length.into());
+        Ok((length > 0).then_some(Claim { key, pd: self.pd, through, access, iova, length }))
+    }
+}

@@ -1,0 +1,179 @@
+//! Queue pairs, as their user sees them.
+
+pub mod attributes;
+mod core;
+pub mod intake;
+pub mod requester;
+pub mod responder;
+pub mod rules;
+pub mod send_queue;
+
+use std::sync::Arc;
+
+use nonic_os::sync::MutexGuard;
+use nonic_proto::{Qpn, Transport};
+
+use self::attributes::{Attributes, Change, State};
+use self::core::Locked;
+pub(crate) use self::core::{Author, QpCore, QpSerial};
+use super::context::{Cookie, Pd};
+use super::cq::Cq;
+use super::srq::Srq;
+use super::work::{SendRequest, Sge};
+use crate::error::{Result, require};
+use crate::host::HostLink;
+use crate::limits;
+
+/// Adapters round a send queue's entries up, and programs use the inline room that this leaves.
+const LEAST_INLINE_BYTES: u32 = 64;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Capacities {
+    pub sends: u32,
+    pub receives: u32,
+    pub send_sges: u32,
+    pub receive_sges: u32,
+    pub inline_bytes: u32,
+}
+
+impl Capacities {
+    /// What the QP gets, which is at least what was asked for.
+    fn granted(self, has_srq: bool) -> Result<Self> {
+        let (receives, receive_sges) =
+            if has_srq { (0, 0) } else { (self.receives, self.receive_sges.max(1)) };
+        require(self.sends.max(receives) <= limits::QUEUE_DEPTH, "a queue is deeper than the device allows")?;
+        require(self.send_sges.max(receive_sges) <= limits::SGES, "more SGEs than the device allows")?;
+        require(self.inline_bytes <= limits::INLINE_BYTES, "more inline data than the device allows")?;
+        let inline_bytes = self.inline_bytes.max(LEAST_INLINE_BYTES);
+        Ok(Self { sends: self.sends, receives, send_sges: self.send_sges.max(1), receive_sges, inline_bytes })
+    }
+}
+
+#[derive(Clone)]
+pub struct QpOptions {
+    pub transport: Transport,
+    pub send_cq: Arc<Cq>,
+    pub receive_cq: Arc<Cq>,
+    pub srq: Option<Arc<Srq>>,
+    pub capacities: Capacities,
+    pub signal_all: bool,
+    pub cookie: Cookie,
+}
+
+/// Dropping a QP removes its completions from their CQs, as an adapter's driver does.
+pub struct Qp {
+    core: Arc<QpCore>,
+    options: QpOptions,
+    _pd: Arc<Pd>,
+}
+
+impl Qp {
+    pub fn new(pd: &Arc<Pd>, mut options: QpOptions) -> Result<Self> {
+        pd.node().check_not_inherited()?;
+        let is_own = |context| Arc::ptr_eq(context, pd.context());
+        let are_cqs_own = is_own(options.send_cq.context()) && is_own(options.receive_cq.context());
+        require(are_cqs_own, "a CQ belongs to another context")?;
+        require(
+            options.srq.as_ref().is_none_or(|srq| is_own(srq.pd().context())),
+            "the SRQ belongs to another context",
+        )?;
+        options.capacities = options.capacities.granted(options.srq.is_some())?;
+        let core = pd.node().add_qp(|number| QpCore::new(pd, &options, number))?;
+        Ok(Self { core, options, _pd: pd.clone() })
+    }
+
+    pub fn number(&self) -> Qpn {
+        self.core.qpn
+    }
+
+    /// The options as granted.
+    pub fn options(&self) -> &QpOptions {
+        &self.options
+    }
+
+    /// Changes everything that `change` names, or nothing.
+    pub fn modify(&self, change: &Change) -> Result<()> {
+        self.core.node.check_not_inherited()?;
+        self.core.modify(change, Author::User)
+    }
+
+    pub fn query(&self) -> Result<Attributes> {
+        self.core.node.check_not_inherited()?;
+        let locked = self.core.lock();
+        let attributes = locked.queues.attributes;
+        Ok(Attributes {
+            is_draining: attributes.state == State::Sqd && locked.queues.sends.started > 0,
+            ..attributes
+        })
+    }
+
+    /// Begins a list of sends, which start when the batch is dropped.
+    #[inline]
+    pub fn sends(&self) -> Result<SendBatch<'_>> {
+        self.core.node.check_not_inherited()?;
+        Ok(SendBatch { qp: &self.core, locked: self.core.lock(), pushed: 0 })
+    }
+
+    #[inline]
+    pub fn post_receive(&self, id: u64, sges: &[Sge]) -> Result<()> {
+        self.core.node.check_not_inherited()?;
+        require(self.core.srq.is_none(), "the QP takes its receives from an SRQ")?;
+        let mut locked = self.core.lock();
+        if self.core.transport == Transport::Ud && locked.queues.receives.len() == 0 {
+            // Datagrams that came while no receive was posted are lost, as they are on an adapter.
+            drop(locked);
+            self.core.node.take_offers();
+            locked = self.core.lock();
+            locked.drive(&self.core, HostLink::catch_up);
+        }
+        require(locked.queues.attributes.state != State::Reset, "a QP in RESET takes no receives")?;
+        locked.queues.receives.post(id, sges)?;
+        locked.drive(&self.core, |link, rules| link.receive_posted(rules));
+        Ok(())
+    }
+}
+
+impl Drop for Qp {
+    fn drop(&mut self) {
+        self.core.node.unless_inherited(|node| {
+            let _number = node.remove_qp(self.core.qpn);
+            self.core.destroy();
+        });
+    }
+}
+
+/// Holds its QP's lock.
+pub struct SendBatch<'a> {
+    qp: &'a Arc<QpCore>,
+    locked: MutexGuard<'a, Locked>,
+    pushed: usize,
+}
+
+impl SendBatch<'_> {
+    /// # Safety
+    ///
+    /// If the request is inline, its SGEs name readable memory.
+    #[inline]
+    pub unsafe fn push(&mut self, request: &SendRequest) -> Result<()> {
+        let queues = &mut self.locked.queues;
+        let is_early = matches!(queues.attributes.state, State::Reset | State::Init | State::Rtr);
+        require(!is_early, "a QP takes no sends before it reaches RTS")?;
+        // SAFETY: the caller's promise is the same.
+        unsafe { queues.sends.push(request, self.qp.transport, self.qp.signal_all)? };
+        self.pushed += 1;
+        Ok(())
+    }
+
+    /// Takes back every request of the batch.
+    pub fn abort(mut self) {
+        let pushed = self.pushed;
+        self.locked.queues.sends.take_back(pushed);
+    }
+}
+
+impl Drop for SendBatch<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.locked.drive(self.qp, |link, rules| link.transmit(rules));
+    }
+}

@@ -1,0 +1,203 @@
+//! The requester's rules: which send may start, which memory it may touch, and how it completes.
+
+use std::ops::Range;
+
+use nonic_os::span::Spans;
+
+use super::attributes::State;
+use super::intake::Sender;
+use super::rules::Rules;
+use super::send_queue::{Payload, SendEntry};
+use crate::verbs::completion::{Completion, Status};
+use crate::verbs::cq::Entry;
+use crate::verbs::key_table::Access;
+use crate::verbs::keys::{self, Pass};
+use crate::verbs::work::{Destination, Message, Operation, SendFlags, Sge, Work};
+
+/// A send for a link to carry.
+#[derive(Clone, Copy, Debug)]
+pub struct Outgoing {
+    pub message: Message,
+    /// Whether the user is waiting for its completion.
+    pub is_signaled: bool,
+    payload: Payload,
+}
+
+impl Outgoing {
+    #[inline]
+    fn of(entry: &SendEntry, operation: Operation) -> Self {
+        let message = Message {
+            operation,
+            length: entry.length,
+            solicited: entry.flags.contains(SendFlags::SOLICITED),
+        };
+        Self { message, is_signaled: entry.flags.contains(SendFlags::SIGNALED), payload: entry.payload }
+    }
+}
+
+impl Rules<'_> {
+    /// This QP, as its responders see it.
+    #[inline]
+    pub fn sender(&self) -> Sender {
+        let (qp, attributes) = (self.qp, &self.queues.attributes);
+        Sender { qpn: qp.qpn, transport: qp.transport, psn: attributes.send_psn, mtu: attributes.mtu }
+    }
+
+    /// The send that the link is to work on, until it calls `issue`. Binds and invalidations are
+    /// done here, once everything before them has completed.
+    #[inline]
+    pub fn next_outgoing(&mut self) -> Option<Outgoing> {
+        loop {
+            let (sends, attributes) = (&self.queues.sends, &self.queues.attributes);
+            let entry = sends.entries.get(sends.issued)?;
+            let may_start = attributes.state == State::Rts
+                || attributes.state == State::Sqd && sends.issued < sends.started;
+            if !may_start || self.queues.is_halted() {
+                return None;
+            }
+            if let (Work::Transfer(operation), None) = (entry.work, entry.doom) {
+                let is_fenced = entry.flags.contains(SendFlags::FENCE) && sends.fetching > 0;
+                // Adapters take a depth of 0 to mean 1.
+                if is_fenced
+                    || operation.fetches() && sends.fetching >= attributes.initiator_depth.max(1).into()
+                {
+                    return None;
+                }
+                let outgoing = Outgoing::of(entry, operation);
+                let sends = &mut self.queues.sends;
+                sends.started = sends.started.max(sends.issued + 1);
+                return Some(outgoing);
+            }
+            if sends.issued > 0 {
+                return None;
+            }
+            self.finish_locally(*entry);
+        }
+    }
+
+    #[cold]
+    fn finish_locally(&mut self, entry: SendEntry) {
+        let qp = self.qp;
+        let outcome = match (entry.doom, entry.work) {
+            (None, Work::Bind(bind)) => qp.node.bind_window(&bind, qp.pd, qp.serial),
+            (None, Work::Invalidate(key)) => qp.node.invalidate(key, qp.pd, None),
+            (doom, _) => return self.fail_oldest(doom.unwrap_or(Status::LocalQpOperation)),
+        };
+        match outcome {
+            Ok(()) => self.complete_oldest(),
+            Err(_) => self.fail_oldest(Status::WindowBind),
+        }
+    }
+
+    /// Whether a send is waiting to be issued.
+    #[inline]
+    pub fn has_unissued(&self) -> bool {
+        self.queues.sends.issued < self.queues.sends.entries.len()
+    }
+
+    /// The send that the next verdict is about.
+    pub fn oldest(&self) -> Option<Outgoing> {
+        let entry = self.queues.sends.entries.front()?;
+        let Work::Transfer(operation) = entry.work else { return None };
+        Some(Outgoing::of(entry, operation))
+    }
+
+    /// Once this holds, no send after the failed one may complete.
+    #[inline]
+    pub fn has_failed_send(&self) -> bool {
+        self.queues.send_fault.is_some()
+    }
+
+    pub fn send_depth(&self) -> u32 {
+        self.queues.sends.capacities.sends
+    }
+
+    /// The link has sent the whole of `outgoing`.
+    #[inline]
+    pub fn issue(&mut self, outgoing: &Outgoing) {
+        self.queues.sends.issued += 1;
+        self.queues.sends.fetching += usize::from(outgoing.message.operation.fetches());
+    }
+
+    /// Hands the link every incomplete send again.
+    pub fn rewind(&mut self) {
+        (self.queues.sends.issued, self.queues.sends.fetching) = (0, 0);
+    }
+
+    /// The send being worked on is to fail, after those before it have completed.
+    pub fn doom_outgoing(&mut self, status: Status) {
+        let sends = &mut self.queues.sends;
+        if let Some(entry) = sends.entries.get_mut(sends.issued) {
+            entry.doom = Some(status);
+        }
+    }
+
+    pub fn fail_oldest(&mut self, status: Status) {
+        self.queues.send_fault.get_or_insert(status);
+    }
+
+    #[inline]
+    pub fn complete_oldest(&mut self) {
+        self.retire_oldest(Status::Success);
+    }
+
+    pub(super) fn flush_sends(&mut self) {
+        let mut first = self.queues.send_fault.take();
+        while !self.queues.sends.entries.is_empty() {
+            self.retire_oldest(first.take().unwrap_or(Status::Flushed));
+        }
+    }
+
+    #[inline]
+    fn retire_oldest(&mut self, status: Status) {
+        let sends = &mut self.queues.sends;
+        let Some(entry) = sends.entries.pop_front() else { return };
+        if sends.issued > 0 {
+            sends.issued -= 1;
+            sends.fetching -=
+                usize::from(matches!(entry.work, Work::Transfer(operation) if operation.fetches()));
+        }
+        sends.started = sends.started.saturating_sub(1);
+        sends.completed += 1;
+        if entry.flags.contains(SendFlags::SIGNALED) || status != Status::Success {
+            let length = if status == Status::Success { entry.length } else { 0 };
+            let completion =
+                Completion { length, ..Completion::new(entry.id, status, entry.work.into(), self.qp.qpn) };
+            let entry =
+                Entry { completion, solicited: false, frees: Some((sends.freed.clone(), sends.completed)) };
+            let hold = self.queues.held_events.as_mut().map(|held| &mut held.send);
+            self.queues.lost_completion |= self.qp.send_cq.push(entry, hold).is_err();
+        }
+    }
+
+    /// Adds to `spans` the bytes `range` of the send's own memory, if its keys allow the access.
+    #[inline]
+    pub fn local_memory<'a>(
+        &'a self,
+        pass: &'a Pass,
+        outgoing: &Outgoing,
+        range: Range<u32>,
+        spans: &mut Spans<'a>,
+    ) -> Option<()> {
+        let sends = &self.queues.sends;
+        if outgoing.payload.is_inline {
+            spans.push(sends.inline_bytes(outgoing.payload, range));
+            return Some(());
+        }
+        let access = if outgoing.message.operation.fetches() { Access::LOCAL_WRITE } else { Access::empty() };
+        pass.resolve(self.queues.sends.sges(outgoing.payload), range, self.qp.pd, access, spans)
+    }
+
+    /// The unbroken piece of registered memory that the bytes `range` of the send begin with.
+    pub fn first_piece(&self, outgoing: &Outgoing, range: Range<u32>) -> Option<Sge> {
+        (!outgoing.payload.is_inline)
+            .then(|| keys::clip(self.queues.sends.sges(outgoing.payload), range).next())?
+    }
+
+    /// Where a datagram is going.
+    #[inline]
+    pub fn destination(&self, outgoing: &Outgoing) -> Destination {
+        let destination = *self.queues.sends.destination(outgoing.payload);
+        Destination { qkey: destination.qkey.or_own(self.queues.attributes.qkey), ..destination }
+    }
+}

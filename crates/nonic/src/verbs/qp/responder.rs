@@ -1,0 +1,280 @@
+//! The responder's rules: which receive a message takes, where its bytes go, and what each fault costs.
+//!
+//! For each part of a message a link calls `open`, moves the bytes, and after the last part calls
+//! `finish`. It gives the requester its verdict before it calls `deliver`, so that a program which
+//! exits on seeing its last receive leaves no send unanswered.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering::SeqCst;
+
+use nonic_os::span::Spans;
+use nonic_proto::{QKey, Transport};
+
+use super::intake::{Intake, Nak, Sender};
+use super::rules::Rules;
+use crate::verbs::completion::{Completion, Opcode, Status};
+use crate::verbs::context::AsyncKind;
+use crate::verbs::cq::Entry;
+use crate::verbs::key_table::Access;
+use crate::verbs::keys::Pass;
+use crate::verbs::work::{self, Atomic, Message, Operation, Sge, Tag};
+
+/// One part of a message that has arrived.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Part {
+    pub message: Message,
+    /// A datagram's bytes and length count the room for its routing header.
+    pub range: Range<u32>,
+    pub is_first: bool,
+    pub datagram: Option<Datagram>,
+}
+
+impl Part {
+    #[inline]
+    pub fn is_last(&self) -> bool {
+        self.range.end == self.message.length
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Datagram {
+    pub qkey: QKey,
+    pub service_level: u8,
+    pub has_grh: bool,
+}
+
+/// Why a part was not taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// No receive is posted. A reliable requester may try again.
+    NotReady,
+    /// An unreliable QP has dropped the message, and nobody is told.
+    Dropped,
+    /// The QP has halted. A reliable requester is to be told why.
+    Fatal(Nak),
+}
+
+/// How the responder's user learns of a fault.
+#[derive(Clone, Copy, Debug)]
+pub enum ReceiveFault {
+    Completion(Status),
+    Event(AsyncKind),
+}
+
+/// The message that is arriving.
+#[derive(Default)]
+pub struct Arrival {
+    /// The receive that it took. One that an unfinished message took serves the next.
+    receive: Option<u64>,
+    sges: Vec<Sge>,
+    /// Its first part was taken, and none has been refused.
+    is_wanted: bool,
+    has_heard_peer: bool,
+    finished: Vec<(Completion, bool)>,
+}
+
+impl Rules<'_> {
+    #[inline]
+    pub fn intake(&self) -> Option<&Intake> {
+        self.queues.intake.as_ref()
+    }
+
+    /// The link has the first sign of life from the peer.
+    pub fn hear_peer(&mut self) {
+        let awaits_peer = self.intake().is_some_and(|intake| intake.awaits_peer);
+        if awaits_peer && !std::mem::replace(&mut self.queues.arrival.has_heard_peer, true) {
+            self.qp.reporter.raise(AsyncKind::CommunicationEstablished);
+        }
+    }
+
+    /// Checks a part, and adds to `spans` the memory that its bytes go to or come from.
+    #[inline]
+    pub fn open<'p>(
+        &mut self,
+        pass: &'p Pass,
+        sender: &Sender,
+        part: &Part,
+        spans: &mut Spans<'p>,
+    ) -> Result<(), Refusal> {
+        let (message, intake) = (&part.message, self.intake().ok_or(Refusal::Dropped)?);
+        let has_wrong_qkey =
+            part.datagram.is_some_and(|datagram| datagram.qkey != self.queues.attributes.qkey);
+        if has_wrong_qkey || !part.is_first && !self.queues.arrival.is_wanted {
+            return Err(Refusal::Dropped);
+        }
+        match intake.admit(sender, message) {
+            Err(nak) => return Err(self.refuse_request(nak)),
+            Ok(None) => {}
+            Ok(Some(claim)) => {
+                let whole = pass.span(claim).ok_or_else(|| self.refuse_memory(message))?;
+                spans.push(whole.split(part.range.end as usize).0.split(part.range.start as usize).1);
+            }
+        }
+        if part.is_first {
+            self.queues.arrival.is_wanted = !message.operation.takes_receive() || self.take_receive();
+            if !self.queues.arrival.is_wanted {
+                return Err(if self.qp.transport == Transport::Rc {
+                    Refusal::NotReady
+                } else {
+                    Refusal::Dropped
+                });
+            }
+        }
+        if matches!(message.operation, Operation::Send(_)) {
+            self.open_receive(pass, part, spans)
+        } else {
+            Ok(())
+        }
+    }
+
+    #[inline]
+    fn open_receive<'p>(
+        &mut self,
+        pass: &'p Pass,
+        part: &Part,
+        spans: &mut Spans<'p>,
+    ) -> Result<(), Refusal> {
+        let sges = &self.queues.arrival.sges;
+        if work::total_length(sges) < part.message.length.into() {
+            return Err(self.halt(Nak::InvalidRequest, ReceiveFault::Completion(Status::LocalLength)));
+        }
+        let pd = self.qp.srq.as_ref().map_or(self.qp.pd, |srq| srq.pd);
+        pass.resolve(sges, part.range.clone(), pd, Access::LOCAL_WRITE, spans)
+            .ok_or_else(|| self.refuse_memory(&part.message))
+    }
+
+    #[inline]
+    fn take_receive(&mut self) -> bool {
+        let queues = &mut *self.queues;
+        if queues.arrival.receive.is_none() {
+            queues.arrival.receive = match &self.qp.srq {
+                None => queues.receives.take(&mut queues.arrival.sges),
+                Some(srq) => {
+                    let begins_to_wait = self.qp.transport == Transport::Rc && !queues.awaits_srq;
+                    let receive = srq.take(&mut queues.arrival.sges, begins_to_wait.then_some(self.qp));
+                    queues.awaits_srq |= begins_to_wait && receive.is_none();
+                    receive
+                }
+            };
+        }
+        queues.arrival.receive.is_some()
+    }
+
+    /// Runs an atomic on the memory that `open` gave, and returns the value from before.
+    pub fn run_atomic(&mut self, atomic: Atomic, spans: &Spans) -> Result<u64, Refusal> {
+        // An aligned IOVA can still name a misaligned word, in a zero-based region or window.
+        let word = spans.pieces().first().and_then(|span| span.as_atomic());
+        let word = word.ok_or_else(|| self.refuse_request(Nak::InvalidRequest))?;
+        Ok(match atomic {
+            Atomic::FetchAdd(addend) => word.fetch_add(addend, SeqCst),
+            Atomic::CompareSwap { compare, swap } => {
+                word.compare_exchange(compare, swap, SeqCst, SeqCst).unwrap_or_else(|found| found)
+            }
+        })
+    }
+
+    /// Every byte of the message has been moved. The caller no longer holds its pass.
+    #[inline]
+    pub fn finish(&mut self, sender: &Sender, part: &Part) -> Result<(), Refusal> {
+        let (qp, message) = (self.qp, &part.message);
+        let tag = message.operation.tag();
+        if let Some(Tag::Invalidate(key)) = tag
+            && qp.node.invalidate(key, qp.pd, Some(qp.serial)).is_err()
+        {
+            return Err(self.halt(Nak::AccessViolation, ReceiveFault::Completion(Status::WindowBind)));
+        }
+        let Some(id) = self.queues.arrival.receive.take_if(|_| message.operation.takes_receive()) else {
+            return Ok(());
+        };
+        let opcode = if matches!(message.operation, Operation::Send(_)) {
+            Opcode::Receive
+        } else {
+            Opcode::ReceiveWrite
+        };
+        let completion = Completion {
+            length: message.length,
+            tag,
+            source: sender.qpn,
+            source_lid: qp.node.port.lid(),
+            service_level: part
+                .datagram
+                .map_or(self.queues.attributes.vector.service_level, |datagram| datagram.service_level),
+            has_grh: part.datagram.is_some_and(|datagram| datagram.has_grh),
+            ..Completion::new(id, Status::Success, opcode, qp.qpn)
+        };
+        self.queues.arrival.finished.push((completion, message.solicited));
+        Ok(())
+    }
+
+    /// Puts the finished receives on their CQ.
+    #[inline]
+    pub fn deliver(&mut self) {
+        for at in 0..self.queues.arrival.finished.len() {
+            let (completion, solicited) = self.queues.arrival.finished[at];
+            self.push_receive(completion, solicited);
+        }
+        self.queues.arrival.finished.clear();
+    }
+
+    /// The message may not touch the memory that it is meant for, or that memory has been unmapped.
+    #[cold]
+    pub fn refuse_memory(&mut self, message: &Message) -> Refusal {
+        match message.operation {
+            Operation::Send(_) => {
+                self.halt(Nak::OperationalError, ReceiveFault::Completion(Status::LocalProtection))
+            }
+            Operation::Write(_, Some(_)) if self.qp.transport == Transport::Rc && self.take_receive() => {
+                self.halt(Nak::AccessViolation, ReceiveFault::Completion(Status::LocalAccess))
+            }
+            _ => self.refuse_request(Nak::AccessViolation),
+        }
+    }
+
+    /// The fault is the requester's, so an unreliable QP carries on (specification, 9.9.3.1, class D).
+    #[cold]
+    fn refuse_request(&mut self, nak: Nak) -> Refusal {
+        if self.qp.transport != Transport::Rc {
+            self.queues.arrival.is_wanted = false;
+            return Refusal::Dropped;
+        }
+        let kind = if nak == Nak::AccessViolation {
+            AsyncKind::QpAccessViolation
+        } else {
+            AsyncKind::QpInvalidRequest
+        };
+        self.halt(nak, ReceiveFault::Event(kind))
+    }
+
+    #[cold]
+    fn halt(&mut self, nak: Nak, fault: ReceiveFault) -> Refusal {
+        self.queues.receive_fault.get_or_insert(fault);
+        Refusal::Fatal(nak)
+    }
+
+    /// Receives that are still on an SRQ stay there, for its other QPs.
+    pub(super) fn flush_receives(&mut self) {
+        let mut first = None;
+        match self.queues.receive_fault.take() {
+            Some(ReceiveFault::Completion(status)) => first = Some(status),
+            Some(ReceiveFault::Event(kind)) => self.qp.reporter.raise(kind),
+            None => {}
+        }
+        while let Some(id) = self
+            .queues
+            .arrival
+            .receive
+            .take()
+            .or_else(|| self.queues.receives.take(&mut self.queues.arrival.sges))
+        {
+            let status = first.take().unwrap_or(Status::Flushed);
+            self.push_receive(Completion::new(id, status, Opcode::Receive, self.qp.qpn), false);
+        }
+    }
+
+    #[inline]
+    fn push_receive(&mut self, completion: Completion, solicited: bool) {
+        let hold = self.queues.held_events.as_mut().map(|held| &mut held.receive);
+        let entry = Entry { completion, solicited, frees: None };
+        self.queues.lost_completion |= self.qp.receive_cq.push(entry, hold).is_err();
+    }
+}

@@ -1,0 +1,191 @@
+//! Posted sends, from the checks at posting until their completion.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use nonic_os::Errno;
+use nonic_os::span::Span;
+use nonic_proto::Transport;
+
+use super::Capacities;
+use crate::error::{Error, Result, require};
+use crate::limits;
+use crate::verbs::completion::Status;
+use crate::verbs::work::{self, Destination, Operation, SendFlags, SendRequest, Sge, Work};
+
+pub struct SendQueue {
+    pub(super) capacities: Capacities,
+    /// Not yet complete, oldest first.
+    pub(super) entries: VecDeque<SendEntry>,
+    /// How many of them the link has sent whole.
+    pub(super) issued: usize,
+    /// How many of them it has ever been handed.
+    pub(super) started: usize,
+    /// How many of the issued are READs or atomics.
+    pub(super) fetching: usize,
+    pub(super) completed: u64,
+    /// How many requests have given their slots back.
+    pub(super) freed: Arc<AtomicU64>,
+    // These are indexed by slot, and grow only as far as the queue has ever been filled.
+    sges: Vec<Sge>,
+    inline: Vec<Cell<u8>>,
+    destinations: Vec<Destination>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct SendEntry {
+    pub id: u64,
+    pub work: Work,
+    pub flags: SendFlags,
+    pub length: u32,
+    /// The error that it gets once it is the oldest.
+    pub doom: Option<Status>,
+    pub payload: Payload,
+}
+
+/// Where a request's SGEs or inline bytes are kept.
+#[derive(Clone, Copy, Debug)]
+pub struct Payload {
+    slot: u16,
+    sge_count: u8,
+    pub is_inline: bool,
+}
+
+impl SendQueue {
+    pub fn new(capacities: Capacities) -> Self {
+        let (entries, freed, sges, inline, destinations) = Default::default();
+        Self {
+            capacities,
+            entries,
+            issued: 0,
+            started: 0,
+            fetching: 0,
+            completed: 0,
+            freed,
+            sges,
+            inline,
+            destinations,
+        }
+    }
+
+    /// # Safety
+    ///
+    /// If the request is inline, its SGEs name readable memory.
+    #[inline]
+    pub unsafe fn push(
+        &mut self,
+        request: &SendRequest,
+        transport: Transport,
+        signal_all: bool,
+    ) -> Result<()> {
+        let SendRequest { id, work, mut flags, destination, .. } = *request;
+        let sges = if matches!(work, Work::Transfer(_)) { request.sges } else { &[] };
+        let (length, is_inline) = (work::total_length(sges), flags.contains(SendFlags::INLINE));
+        self.check(request, sges, length, transport)?;
+        let slot = self.next_slot();
+        if is_inline {
+            // SAFETY: the caller's promise is the same.
+            unsafe { self.keep_inline(slot, sges, length as usize) };
+        } else {
+            place(&mut self.sges, slot * self.capacities.send_sges as usize, sges.len(), Sge::default())
+                .copy_from_slice(sges);
+        }
+        if let Some(destination) = destination {
+            place(&mut self.destinations, slot, 1, *destination)[0] = *destination;
+        }
+        if signal_all {
+            flags |= SendFlags::SIGNALED;
+        }
+        let doom = (!is_legal_length(work, length, transport)).then_some(Status::LocalLength);
+        let payload = Payload { slot: slot as u16, sge_count: sges.len() as u8, is_inline };
+        self.entries.push_back(SendEntry { id, work, flags, length: length as u32, doom, payload });
+        Ok(())
+    }
+
+    #[inline]
+    fn check(&self, request: &SendRequest, sges: &[Sge], length: u64, transport: Transport) -> Result<()> {
+        require(request.work.is_offered_by(transport), "this kind of QP has no such operation")?;
+        require(
+            request.destination.is_some() || transport.is_connected(),
+            "a datagram needs an address handle",
+        )?;
+        require(
+            sges.len() <= self.capacities.send_sges as usize,
+            "the request has more SGEs than the queue allows",
+        )?;
+        if request.flags.contains(SendFlags::INLINE) {
+            let fetches = matches!(request.work, Work::Transfer(operation) if operation.fetches());
+            require(!fetches, "a READ or an atomic cannot be inline")?;
+            require(length <= self.capacities.inline_bytes.into(), "more inline data than the queue allows")?;
+        }
+        let posted = self.completed + self.entries.len() as u64;
+        if posted - self.freed.load(Ordering::Relaxed) >= self.capacities.sends.into() {
+            return Err(Error::new(
+                Errno::NOMEM,
+                "the send queue is full: its slots come back as completions are polled",
+            ));
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn next_slot(&self) -> usize {
+        let after_newest = self.entries.back().map_or(0, |newest| usize::from(newest.payload.slot) + 1);
+        if after_newest == self.capacities.sends as usize { 0 } else { after_newest }
+    }
+
+    /// # Safety
+    ///
+    /// The SGEs name readable memory.
+    #[inline]
+    unsafe fn keep_inline(&mut self, slot: usize, sges: &[Sge], length: usize) {
+        let start = slot * self.capacities.inline_bytes as usize;
+        let mut room = Span::of_cells(place(&mut self.inline, start, length, Cell::new(0)));
+        for sge in sges.iter().filter(|sge| sge.length > 0) {
+            // SAFETY: the caller vouches for the range, which is only read.
+            room.copy_from(unsafe { Span::new(sge.address as usize, sge.length as usize) });
+            room = room.split(sge.length as usize).1;
+        }
+    }
+
+    /// Removes the newest `count` requests, which no link has seen.
+    pub fn take_back(&mut self, count: usize) {
+        self.entries.truncate(self.entries.len() - count);
+    }
+
+    #[inline]
+    pub fn sges(&self, payload: Payload) -> &[Sge] {
+        let start = usize::from(payload.slot) * self.capacities.send_sges as usize;
+        &self.sges[start..start + usize::from(payload.sge_count)]
+    }
+
+    #[inline]
+    pub fn inline_bytes(&self, payload: Payload, range: std::ops::Range<u32>) -> Span<'_> {
+        let start = usize::from(payload.slot) * self.capacities.inline_bytes as usize;
+        Span::of_cells(&self.inline[start + range.start as usize..start + range.end as usize])
+    }
+
+    #[inline]
+    pub fn destination(&self, payload: Payload) -> &Destination {
+        &self.destinations[usize::from(payload.slot)]
+    }
+}
+
+#[inline]
+fn is_legal_length(work: Work, length: u64, transport: Transport) -> bool {
+    match work {
+        Work::Transfer(Operation::Atomic(..)) => length == 8,
+        _ if transport.is_connected() => length <= limits::MESSAGE_BYTES.into(),
+        _ => length <= limits::MTU.bytes().into(),
+    }
+}
+
+#[inline]
+fn place<T: Clone>(store: &mut Vec<T>, start: usize, count: usize, filler: T) -> &mut [T] {
+    if store.len() < start + count {
+        store.resize(start + count, filler);
+    }
+    &mut store[start..start + count]
+}

@@ -1,0 +1,152 @@
+//! What a user can ask a QP to do.
+
+use nonic_proto::{LocalKey, QKey, Qpn, RemoteKey, Transport};
+
+use super::address::AddressVector;
+use super::key_table::Access;
+
+/// One piece of a request's local memory. It has the layout of an `ibv_sge`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct Sge {
+    pub address: u64,
+    pub length: u32,
+    pub key: LocalKey,
+}
+
+#[inline]
+pub fn total_length(sges: &[Sge]) -> u64 {
+    sges.iter().map(|sge| u64::from(sge.length)).sum()
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct SendRequest<'a> {
+    pub id: u64,
+    pub work: Work,
+    pub flags: SendFlags,
+    pub sges: &'a [Sge],
+    /// For a UD QP.
+    pub destination: Option<&'a Destination>,
+}
+
+bitflags::bitflags! {
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct SendFlags: u32 {
+        /// Wait for earlier READs and atomics.
+        const FENCE = 1;
+        const SIGNALED = 1 << 1;
+        const SOLICITED = 1 << 2;
+        /// Copy the data now. Its keys are not looked at.
+        const INLINE = 1 << 3;
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Destination {
+    pub vector: AddressVector,
+    pub qpn: Qpn,
+    pub qkey: QKey,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Work {
+    Transfer(Operation),
+    Bind(Bind),
+    Invalidate(RemoteKey),
+}
+
+impl Work {
+    pub fn is_offered_by(self, transport: Transport) -> bool {
+        match self {
+            Self::Transfer(Operation::Send(None | Some(Tag::Immediate(_)))) => true,
+            Self::Transfer(operation) if operation.fetches() => transport == Transport::Rc,
+            _ => transport.is_connected(),
+        }
+    }
+}
+
+/// Work that involves a responder.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operation {
+    Send(Option<Tag>),
+    Write(Remote, Option<Immediate>),
+    Read(Remote),
+    Atomic(Remote, Atomic),
+}
+
+impl Operation {
+    /// Whether data comes back.
+    #[inline]
+    pub fn fetches(self) -> bool {
+        matches!(self, Self::Read(_) | Self::Atomic(..))
+    }
+
+    #[inline]
+    pub fn takes_receive(self) -> bool {
+        matches!(self, Self::Send(_) | Self::Write(_, Some(_)))
+    }
+
+    #[inline]
+    pub fn tag(self) -> Option<Tag> {
+        match self {
+            Self::Send(tag) => tag,
+            Self::Write(_, immediate) => immediate.map(Tag::Immediate),
+            Self::Read(_) | Self::Atomic(..) => None,
+        }
+    }
+
+    /// The responder's memory that it names, and the right that it needs there.
+    #[inline]
+    pub fn target(self) -> Option<(Remote, Access)> {
+        match self {
+            Self::Send(_) => None,
+            Self::Write(remote, _) => Some((remote, Access::REMOTE_WRITE)),
+            Self::Read(remote) => Some((remote, Access::REMOTE_READ)),
+            Self::Atomic(remote, _) => Some((remote, Access::REMOTE_ATOMIC)),
+        }
+    }
+}
+
+/// The word that a message can carry besides its data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tag {
+    Immediate(Immediate),
+    Invalidate(RemoteKey),
+}
+
+/// Four bytes, in the order that they travel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Immediate(pub [u8; 4]);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Remote {
+    pub address: u64,
+    pub key: RemoteKey,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Atomic {
+    CompareSwap { compare: u64, swap: u64 },
+    FetchAdd(u64),
+}
+
+/// Opens a window onto part of a region. A length of zero closes a window of type 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bind {
+    /// The window, under any of its tags.
+    pub window: RemoteKey,
+    /// The key that it is to have.
+    pub new_key: RemoteKey,
+    pub region: LocalKey,
+    pub address: u64,
+    pub length: u64,
+    pub access: Access,
+}
+
+/// An operation as its responder sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Message {
+    pub operation: Operation,
+    pub length: u32,
+    pub solicited: bool,
+}
