@@ -8,4 +8,7 @@ compile_error!("this library catches its own panics, so build it with panic = \"
 mod abi;
 #[macro_use]
 mod entry;
+mod cm;
+mod handles;
 mod helpers;
+mod verbs;

@@ -30,22 +30,19 @@ macro_rules! export {
 }
 
 /// Functions that programs reach through a pointer in a struct.
-#[allow(unused_macros)]
 macro_rules! slot {
     ($($functions:tt)+) => { guarded! { call, $($functions)+ } };
 }
 
 /// Slots for posting and polling. They leave cancellation on, so they must reach no cancellation point.
-#[allow(unused_macros)]
 macro_rules! data_path_slot {
     ($($functions:tt)+) => { guarded! { call_on_data_path, $($functions)+ } };
 }
 
 /// Exports that wait for an event, and that `pthread_cancel` may unwind through.
 ///
-/// The body runs unguarded and gives the C result. It must do its work inside `entry::call`, wait
-/// outside it through a `C-unwind` declaration, and hold nothing with a destructor while it waits.
-#[allow(unused_macros)]
+/// The body runs unguarded and gives the C result. It must wait through `entry::next_event`, do any
+/// other work inside `entry::guard`, and hold nothing with a destructor while it waits.
 macro_rules! blocking_export {
     ($(
         $(#[$attribute:meta])*

@@ -3,6 +3,8 @@
 #[macro_use]
 mod macros;
 
+mod arguments;
+mod blocking;
 mod convention;
 #[cfg(test)]
 mod tests;
@@ -18,6 +20,8 @@ use std::ffi::c_int;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Once;
 
+pub use arguments::*;
+pub use blocking::next_event;
 pub use convention::*;
 pub use rustix::io::Errno;
 
@@ -27,8 +31,15 @@ unsafe extern "C" {
     safe fn pthread_setcancelstate(state: c_int, previous: &mut c_int) -> c_int;
 }
 
-/// Runs `body` with cancellation off, because a cancellation that met `catch_unwind` would abort.
+/// Runs `body` under [`guard`], and gives its result the C form.
 pub fn call<K: Convention<T>, T>(body: impl FnOnce() -> Result<T, Errno>) -> K::C {
+    answer::<K, T>(guard(body))
+}
+
+/// Runs `body` with cancellation off, because a cancellation that met `catch_unwind` would abort.
+// Its landing pads must stay out of the frames that a cancellation unwinds.
+#[inline(never)]
+pub fn guard<T>(body: impl FnOnce() -> Result<T, Errno>) -> Result<T, Errno> {
     let mut previous = 0;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &mut previous);
     // The test harness shares our panic hook, and reports failures through it.
@@ -37,12 +48,11 @@ pub fn call<K: Convention<T>, T>(body: impl FnOnce() -> Result<T, Errno>) -> K::
     }
     let result = catch_panic(body);
     pthread_setcancelstate(previous, &mut 0);
-    answer::<K, T>(result)
+    result
 }
 
 /// Runs a `body` that has no cancellation point. Its object came from a `call`, so panics are silent.
 #[inline(always)]
-#[allow(dead_code)]
 pub fn call_on_data_path<K: Convention<T>, T>(body: impl FnOnce() -> Result<T, Errno>) -> K::C {
     answer::<K, T>(catch_panic(body))
 }

@@ -1,0 +1,20 @@
+//! The pointers that programs hold, and the objects behind them.
+//!
+//! A control call looks its pointer up with [`find`], so one that is null, freed, of another type or
+//! inherited through `fork` gives an error. The data path trusts its pointer, and uses [`behind`].
+
+mod object;
+mod registry;
+mod tally;
+
+use std::sync::Arc;
+
+pub use object::{Kind, behind};
+pub use registry::{Found, acknowledge, count_delivery, create, destroy, destroy_all_in, find};
+
+use crate::entry::Errno;
+
+/// A device object is in use while another holds its `Arc`.
+pub fn check_sole_owner<T>(object: &Arc<T>) -> Result<(), Errno> {
+    if Arc::strong_count(object) == 1 { Ok(()) } else { Err(Errno::BUSY) }
+}

@@ -1,0 +1,115 @@
+//! One allocation that holds a C struct and what stands behind it.
+
+use std::any::Any;
+use std::cell::UnsafeCell;
+use std::mem::ManuallyDrop;
+
+use super::tally::Tally;
+use crate::abi::ibv_context;
+use crate::entry::Errno;
+
+/// What stands behind one type of C pointer.
+pub trait Kind: Send + Sync + Sized + 'static {
+    /// What the program's pointer points to.
+    type C;
+    /// The C struct that is allocated, which holds a `C` at [`Self::C_AT`].
+    type Whole;
+
+    const C_AT: usize = 0;
+    /// The offset of `handle` in `C`, if it has one.
+    const HANDLE_AT: Option<usize> = None;
+
+    /// Refuses to be destroyed, with EBUSY, while another object depends on this one.
+    fn check_unused(&self) -> Result<(), Errno> {
+        Ok(())
+    }
+}
+
+#[repr(C)]
+pub(super) struct Object<K: Kind> {
+    whole: UnsafeCell<K::Whole>,
+    /// Dropped before the rest, which the program may read until it has acknowledged its events.
+    inner: UnsafeCell<ManuallyDrop<K>>,
+    header: Header,
+}
+
+// SAFETY: the C struct is plain data that the program answers for, and `K` is `Send`.
+unsafe impl<K: Kind> Send for Object<K> {}
+// SAFETY: likewise, and `inner` is written only by `drop_inner`, when nobody else can reach it.
+unsafe impl<K: Kind> Sync for Object<K> {}
+
+pub(super) struct Header {
+    pub context: *mut ibv_context,
+    pub handle: u32,
+    /// Control calls that are using the object.
+    pub calls: Tally,
+    /// Events that the program has read and not acknowledged.
+    pub events: Tally,
+}
+
+impl<K: Kind> Object<K> {
+    pub fn new(mut whole: K::Whole, inner: K, context: *mut ibv_context, handle: u32) -> Self {
+        if let Some(field) = Self::handle_in(&raw mut whole) {
+            // SAFETY: the field is within `whole`.
+            unsafe { field.write(handle) };
+        }
+        let header = Header { context, handle, calls: Tally::default(), events: Tally::default() };
+        Self { whole: whole.into(), inner: ManuallyDrop::new(inner).into(), header }
+    }
+
+    /// What the program is given for the object that is, or will be, at `place`.
+    pub fn c_pointer(place: *const Self) -> *mut K::C {
+        place.cast_mut().wrapping_byte_add(K::C_AT).cast()
+    }
+
+    /// Whether the program has left `handle` as it was given. The kernel would go by that field.
+    pub fn has_own_handle(&self) -> bool {
+        // SAFETY: the field is within `whole`.
+        Self::handle_in(self.whole.get()).is_none_or(|field| unsafe { field.read() } == self.header.handle)
+    }
+
+    fn handle_in(whole: *mut K::Whole) -> Option<*mut u32> {
+        K::HANDLE_AT.map(|offset| whole.wrapping_byte_add(K::C_AT + offset).cast())
+    }
+
+    /// # Safety
+    ///
+    /// `drop_inner` is not called before the reference's end.
+    #[inline]
+    pub unsafe fn inner(&self) -> &K {
+        // SAFETY: nothing else writes the cell.
+        unsafe { &*self.inner.get() }
+    }
+}
+
+/// An object of any kind.
+pub(super) trait AnyObject: Any + Send + Sync {
+    fn header(&self) -> &Header;
+
+    /// # Safety
+    ///
+    /// It is called once, and nothing uses the inner value then or later.
+    unsafe fn drop_inner(&self);
+}
+
+impl<K: Kind> AnyObject for Object<K> {
+    fn header(&self) -> &Header {
+        &self.header
+    }
+
+    unsafe fn drop_inner(&self) {
+        // SAFETY: the caller's promise.
+        unsafe { ManuallyDrop::drop(&mut *self.inner.get()) }
+    }
+}
+
+/// What stands behind `pointer`, with no lookup and no lock. This is the data path's way in.
+///
+/// # Safety
+///
+/// `pointer` came from `create` for this kind, and is not destroyed before the reference's end.
+#[inline]
+pub unsafe fn behind<'a, K: Kind>(pointer: *mut K::C) -> &'a K {
+    // SAFETY: this undoes `Object::c_pointer`, and the caller vouches that the object is live.
+    unsafe { (*pointer.byte_sub(K::C_AT).cast::<Object<K>>()).inner() }
+}

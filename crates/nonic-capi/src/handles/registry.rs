@@ -1,0 +1,155 @@
+//! The table of this process's objects, by the address that the program has for each.
+//!
+//! Its lock is the innermost but for a tally's, so it can be taken from anywhere.
+
+use std::any::Any;
+use std::collections::HashMap;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use nonic_os::fork::PerProcess;
+use nonic_os::sync::{Mutex, MutexGuard};
+
+use super::object::{AnyObject, Kind, Object};
+use crate::abi::ibv_context;
+use crate::entry::{Errno, given, require};
+
+struct Entry {
+    object: Arc<dyn AnyObject>,
+    /// It is being destroyed, and is listed only so that its events can be acknowledged.
+    is_retired: bool,
+}
+
+fn entries() -> MutexGuard<'static, HashMap<usize, Entry>> {
+    static ENTRIES: PerProcess<Mutex<HashMap<usize, Entry>>> = PerProcess::new();
+    ENTRIES.get().lock()
+}
+
+/// Makes an object that belongs to `context`, or to none if that is null. `build` is told the
+/// pointer that the program will get, and need not fill in `handle`.
+pub fn create<K: Kind>(
+    context: *mut ibv_context,
+    build: impl FnOnce(*mut K::C) -> Result<(K::Whole, K), Errno>,
+) -> Result<*mut K::C, Errno> {
+    static NEXT_HANDLE: AtomicU32 = AtomicU32::new(0);
+    let place = Arc::into_raw(Arc::<Object<K>>::new_uninit());
+    // SAFETY: the pointer has just come from `into_raw`.
+    let storage = unsafe { Arc::from_raw(place) };
+    let pointer = Object::<K>::c_pointer(place.cast());
+    let (whole, inner) = build(pointer)?;
+    let object = Object::new(whole, inner, context, NEXT_HANDLE.fetch_add(1, Ordering::Relaxed));
+    // SAFETY: nobody else has the allocation, and the write fills it.
+    let object = unsafe {
+        place.cast_mut().cast::<Object<K>>().write(object);
+        storage.assume_init()
+    };
+    entries().insert(pointer as usize, Entry { object, is_retired: false });
+    Ok(pointer)
+}
+
+/// Gives EINVAL unless `pointer` is a live object of this kind, made by this process.
+pub fn find<K: Kind>(pointer: *mut K::C) -> Result<Found<K>, Errno> {
+    look_up(pointer).map_err(|_| Errno::INVAL)
+}
+
+/// Like the kernel, tells a handle that names nothing (ENOENT) from one of another type (EINVAL).
+fn look_up<K: Kind>(pointer: *mut K::C) -> Result<Found<K>, Errno> {
+    require(!pointer.is_null())?;
+    let entries = entries();
+    let entry = entries.get(&(pointer as usize)).filter(|entry| !entry.is_retired).ok_or(Errno::NOENT)?;
+    let object: Arc<dyn Any + Send + Sync> = entry.object.clone();
+    let object = given(object.downcast::<Object<K>>().ok())?;
+    if !object.has_own_handle() {
+        return Err(Errno::NOENT);
+    }
+    object.header().calls.lend();
+    Ok(Found(object))
+}
+
+/// An object that a call is using. Destroying it waits for this, so do not hold one while blocked.
+pub struct Found<K: Kind>(Arc<Object<K>>);
+
+impl<K: Kind> Found<K> {
+    /// The context that it was made in, whatever the program has since done to the C struct.
+    pub fn context(&self) -> *mut ibv_context {
+        self.0.header().context
+    }
+
+    /// Returns once every event of the object that was read has been acknowledged.
+    pub fn await_acknowledgements(&self) {
+        self.0.header().events.wait();
+    }
+}
+
+impl<K: Kind> Deref for Found<K> {
+    type Target = K;
+
+    fn deref(&self) -> &K {
+        // SAFETY: the inner value is dropped only after every `Found` has been.
+        unsafe { self.0.inner() }
+    }
+}
+
+impl<K: Kind> Drop for Found<K> {
+    fn drop(&mut self) {
+        self.0.header().calls.take_back(1);
+    }
+}
+
+/// Refuses an object in use at once. Otherwise drops what stands behind it, which withdraws its
+/// unread events, and frees it when those that were read have been acknowledged.
+pub fn destroy<K: Kind>(pointer: *mut K::C) -> Result<(), Errno> {
+    let found = look_up::<K>(pointer)?;
+    found.check_unused()?;
+    // While this is held, no other object can come to have the address.
+    let object = found.0.clone();
+    drop(found);
+    retire(pointer as usize)?;
+    object.header().events.wait();
+    entries().remove(&(pointer as usize));
+    Ok(())
+}
+
+/// Destroys all that belongs to `context`, those of kind `First` first. It waits for no acknowledgement.
+pub fn destroy_all_in<First: Kind>(context: *mut ibv_context) {
+    let mut owned: Vec<_> = entries()
+        .iter()
+        .filter(|(_, entry)| entry.object.header().context == context)
+        .map(|(address, entry)| (*address, entry.object.clone()))
+        .collect();
+    owned.sort_by_key(|(_, object)| !<dyn Any>::is::<Object<First>>(&**object));
+    for (address, _object) in owned {
+        if retire(address).is_ok() {
+            entries().remove(&address);
+        }
+    }
+}
+
+/// Drops the inner value, once the calls that are using it have ended. Only one caller succeeds.
+fn retire(address: usize) -> Result<(), Errno> {
+    let object = {
+        let mut entries = entries();
+        let entry = entries.get_mut(&address).filter(|entry| !entry.is_retired).ok_or(Errno::NOENT)?;
+        entry.is_retired = true;
+        entry.object.clone()
+    };
+    object.header().calls.wait();
+    // SAFETY: this thread alone retired it, no call has it, and none can find it again.
+    unsafe { object.drop_inner() };
+    Ok(())
+}
+
+/// Notes that the program is being given an event of the object at `address`, which then stays
+/// allocated until the event is acknowledged. Call it inside `EventQueue::take`, so that a destroyer
+/// either withdraws the event or waits for it. Gives `None` if there is no such object.
+pub fn count_delivery(address: usize) -> Option<()> {
+    entries().get(&address).map(|entry| entry.object.header().events.lend())
+}
+
+/// An address that names no object is ignored.
+pub fn acknowledge(address: usize, events: u32) {
+    if let Some(entry) = entries().get(&address) {
+        entry.object.header().events.take_back(events);
+    }
+}

@@ -1,0 +1,19 @@
+//! libibverbs, as a translation to and from the device. The rules of RDMA are the device's.
+
+pub mod address;
+mod async_events;
+pub mod channel;
+pub mod context;
+pub mod cq;
+mod device_attributes;
+pub mod device_list;
+mod gids;
+pub mod pd;
+mod port;
+pub mod qp;
+mod receive;
+mod region;
+mod section;
+pub mod srq;
+mod window;
+mod work_list;

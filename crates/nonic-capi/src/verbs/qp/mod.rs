@@ -1,0 +1,154 @@
+//! Making and destroying queue pairs.
+
+pub mod attributes;
+mod builder;
+mod draft;
+pub(super) mod send;
+
+use std::ffi::c_int;
+use std::mem::offset_of;
+use std::sync::Arc;
+
+use nonic::raw::{Capacities, Cookie, Pd, Qp, QpOptions, Srq, Transport};
+
+use self::draft::Draft;
+use super::cq::CompletionQueue;
+use super::section::Section;
+use crate::abi::*;
+use crate::entry::{Errno, check_flags, given, require};
+use crate::handles::{self, Kind};
+
+const SUPPORTED_FIELDS: u32 =
+    IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+const UNSUPPORTED_FIELDS: u32 = IBV_QP_INIT_ATTR_XRCD
+    | IBV_QP_INIT_ATTR_MAX_TSO_HEADER
+    | IBV_QP_INIT_ATTR_IND_TABLE
+    | IBV_QP_INIT_ATTR_RX_HASH;
+const UNSUPPORTED_CREATE_FLAGS: u32 = IBV_QP_CREATE_BLOCK_SELF_MCAST_LB
+    | IBV_QP_CREATE_SCATTER_FCS
+    | IBV_QP_CREATE_CVLAN_STRIPPING
+    | IBV_QP_CREATE_SOURCE_QPN
+    | IBV_QP_CREATE_PCI_WRITE_END_PADDING;
+
+pub struct QueuePair {
+    pub qp: Qp,
+    /// The program asked for the `ibv_wr_*` calls.
+    is_extended: bool,
+    draft: Section<Draft>,
+}
+
+impl Kind for QueuePair {
+    type C = ibv_qp;
+    type Whole = ibv_qp_ex;
+
+    const HANDLE_AT: Option<usize> = Some(offset_of!(ibv_qp, handle));
+}
+
+export!(
+    pub fn ibv_create_qp(pd: *mut ibv_pd, request: Option<&mut ibv_qp_init_attr>) -> Null<*mut ibv_qp> {
+        create(pd, given(request)?, false)
+    }
+
+    fn ibv_qp_to_qp_ex(qp: *mut ibv_qp) -> Null<*mut ibv_qp_ex> {
+        if handles::find::<QueuePair>(qp)?.is_extended { Ok(qp.cast()) } else { Err(Errno::OPNOTSUPP) }
+    }
+
+    /// Only a message's last bytes are sure to land last, and no flag says as little as that.
+    fn ibv_query_qp_data_in_order(_qp: *mut ibv_qp, _opcode: u32, _flags: u32) -> Zero<c_int> {
+        Ok(0)
+    }
+
+    pub fn ibv_destroy_qp(qp: *mut ibv_qp) -> ErrnoValue<()> {
+        handles::destroy::<QueuePair>(qp)
+    }
+);
+
+slot!(
+    pub fn create_qp_ex(context: *mut ibv_context, request: *mut ibv_qp_init_attr_ex) -> Null<*mut ibv_qp> {
+        // SAFETY: the caller passes null or a struct.
+        let extended = given(unsafe { request.as_ref() })?;
+        check_extensions(extended)?;
+        let (pd, is_extended) = (extended.pd, extended.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS != 0);
+        require(handles::find::<Arc<Pd>>(pd)?.context() == context)?;
+        // SAFETY: the extended request begins as the plain one does.
+        create(pd, unsafe { &mut *request.cast() }, is_extended)
+    }
+);
+
+fn check_extensions(request: &ibv_qp_init_attr_ex) -> Result<(), Errno> {
+    let transport = transport(request.qp_type)?;
+    check_flags(request.comp_mask, SUPPORTED_FIELDS, UNSUPPORTED_FIELDS)?;
+    if request.comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS != 0 {
+        check_flags(request.create_flags, 0, UNSUPPORTED_CREATE_FLAGS)?;
+    }
+    if request.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS != 0 {
+        builder::check_operations(request.send_ops_flags, transport)?;
+    }
+    require(request.comp_mask & IBV_QP_INIT_ATTR_PD != 0)
+}
+
+/// Leaves in `request` the capacities that the QP got.
+fn create(pd: *mut ibv_pd, request: &mut ibv_qp_init_attr, is_extended: bool) -> Result<*mut ibv_qp, Errno> {
+    let domain = handles::find::<Arc<Pd>>(pd)?;
+    let context = domain.context();
+    handles::create(context, |pointer| {
+        let qp = Qp::new(&domain, options(request, Cookie(pointer as usize))?)?;
+        request.cap = qp.options().capacities.into();
+        let ibv_qp_init_attr { qp_context, send_cq, recv_cq, srq, qp_type, .. } = *request;
+        let qp_num = qp.number().get();
+        let qp_base =
+            ibv_qp { context, qp_context, pd, send_cq, recv_cq, srq, qp_num, qp_type, ..ibv_qp::default() };
+        Ok((
+            ibv_qp_ex { qp_base, ..builder::slots() },
+            QueuePair { qp, is_extended, draft: Section::new(true) },
+        ))
+    })
+}
+
+fn options(request: &ibv_qp_init_attr, cookie: Cookie) -> Result<QpOptions, Errno> {
+    let cq = |cq| handles::find::<CompletionQueue>(cq).map(|queue| queue.cq.clone());
+    let srq = |srq| handles::find::<Arc<Srq>>(srq).map(|srq| Arc::clone(&srq));
+    Ok(QpOptions {
+        transport: transport(request.qp_type)?,
+        send_cq: cq(request.send_cq)?,
+        receive_cq: cq(request.recv_cq)?,
+        srq: (!request.srq.is_null()).then(|| srq(request.srq)).transpose()?,
+        capacities: request.cap.into(),
+        signal_all: request.sq_sig_all != 0,
+        cookie,
+    })
+}
+
+pub fn transport(qp_type: u32) -> Result<Transport, Errno> {
+    match qp_type {
+        IBV_QPT_RC => Ok(Transport::Rc),
+        IBV_QPT_UC => Ok(Transport::Uc),
+        IBV_QPT_UD => Ok(Transport::Ud),
+        IBV_QPT_RAW_PACKET | IBV_QPT_XRC_SEND | IBV_QPT_XRC_RECV | IBV_QPT_DRIVER => Err(Errno::OPNOTSUPP),
+        _ => Err(Errno::INVAL),
+    }
+}
+
+impl From<ibv_qp_cap> for Capacities {
+    fn from(cap: ibv_qp_cap) -> Self {
+        Self {
+            sends: cap.max_send_wr,
+            receives: cap.max_recv_wr,
+            send_sges: cap.max_send_sge,
+            receive_sges: cap.max_recv_sge,
+            inline_bytes: cap.max_inline_data,
+        }
+    }
+}
+
+impl From<Capacities> for ibv_qp_cap {
+    fn from(capacities: Capacities) -> Self {
+        Self {
+            max_send_wr: capacities.sends,
+            max_recv_wr: capacities.receives,
+            max_send_sge: capacities.send_sges,
+            max_recv_sge: capacities.receive_sges,
+            max_inline_data: capacities.inline_bytes,
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! Posting a list of sends.
+
+use nonic::raw::{
+    AddressHandle, Atomic, Destination, Immediate, Operation, QKey, Qpn, Remote, RemoteKey, SendBatch,
+    SendFlags, SendRequest, Tag, Transport, Work,
+};
+
+use super::QueuePair;
+use crate::abi::*;
+use crate::entry::{Errno, given, require};
+use crate::handles;
+use crate::verbs::{window, work_list};
+
+data_path_slot!(
+    pub fn post_send(qp: *mut ibv_qp, first: *mut ibv_send_wr, bad: *mut *mut ibv_send_wr) -> ErrnoValue<()> {
+        // SAFETY: the caller came through this QP's own context, and passes a list of requests.
+        unsafe {
+            let qp = &handles::behind::<QueuePair>(qp).qp;
+            let transport = qp.options().transport;
+            let mut batch = qp.sends().inspect_err(|_| work_list::blame(first, bad))?;
+            work_list::post_each(first, bad, |request| {
+                push(&mut batch, request, transport).map(|()| request.next)
+            })
+        }
+    }
+);
+
+/// # Safety
+///
+/// What the request points to is live, and so is the memory that it names if it is inline.
+#[inline]
+unsafe fn push(batch: &mut SendBatch, request: &ibv_send_wr, transport: Transport) -> Result<(), Errno> {
+    let flags = send_flags(request.send_flags)?;
+    // SAFETY: the caller's promise. Each member of the union is read only where it applies.
+    unsafe {
+        let work = work(request)?;
+        let is_transfer = matches!(work, Work::Transfer(_));
+        let sges =
+            if is_transfer { work_list::sges(request.sg_list, request.num_sge as usize)? } else { &[] };
+        let datagram;
+        // On a UD QP, a request that the device will refuse has no address handle to follow.
+        let destination = if !transport.is_connected() && work.is_offered_by(transport) {
+            datagram = destination(request.wr.ud.ah, request.wr.ud.remote_qpn, request.wr.ud.remote_qkey)?;
+            Some(&datagram)
+        } else {
+            None
+        };
+        Ok(batch.push(&SendRequest { id: request.wr_id, work, flags, sges, destination })?)
+    }
+}
+
+/// # Safety
+///
+/// The window and the region of a bind are null or live.
+#[inline]
+unsafe fn work(request: &ibv_send_wr) -> Result<Work, Errno> {
+    // SAFETY: the opcode says which member of the union is set.
+    let range = || unsafe { remote(request.wr.rdma.rkey, request.wr.rdma.remote_addr) };
+    let atomic = |operation: fn(ibv_send_wr_atomic) -> Atomic| {
+        // SAFETY: likewise.
+        let operands = unsafe { request.wr.atomic };
+        Operation::Atomic(remote(operands.rkey, operands.remote_addr), operation(operands))
+    };
+    Ok(Work::Transfer(match request.opcode {
+        IBV_WR_SEND => Operation::Send(None),
+        IBV_WR_SEND_WITH_IMM => Operation::Send(Some(Tag::Immediate(immediate(request.imm_data)))),
+        IBV_WR_SEND_WITH_INV => Operation::Send(Some(Tag::Invalidate(RemoteKey(request.imm_data)))),
+        IBV_WR_RDMA_WRITE => Operation::Write(range(), None),
+        IBV_WR_RDMA_WRITE_WITH_IMM => Operation::Write(range(), Some(immediate(request.imm_data))),
+        IBV_WR_RDMA_READ => Operation::Read(range()),
+        IBV_WR_ATOMIC_CMP_AND_SWP => {
+            atomic(|with| Atomic::CompareSwap { compare: with.compare_add, swap: with.swap })
+        }
+        IBV_WR_ATOMIC_FETCH_AND_ADD => atomic(|with| Atomic::FetchAdd(with.compare_add)),
+        IBV_WR_LOCAL_INV => return Ok(Work::Invalidate(RemoteKey(request.imm_data))),
+        IBV_WR_BIND_MW => {
+            let ibv_send_wr_bind_mw { mw, rkey, bind_info } = &request.bind_mw;
+            // SAFETY: the caller's promise.
+            return unsafe { window::posted_bind(*mw, *rkey, bind_info) };
+        }
+        IBV_WR_TSO | IBV_WR_FLUSH | IBV_WR_ATOMIC_WRITE => return Err(Errno::OPNOTSUPP),
+        _ => return Err(Errno::INVAL),
+    }))
+}
+
+#[inline]
+pub fn send_flags(flags: u32) -> Result<SendFlags, Errno> {
+    given(SendFlags::from_bits(flags))
+}
+
+#[inline]
+pub(super) fn remote(key: u32, address: u64) -> Remote {
+    Remote { address, key: RemoteKey(key) }
+}
+
+#[inline]
+pub(super) fn immediate(data: be32) -> Immediate {
+    Immediate(data.to_ne_bytes())
+}
+
+/// # Safety
+///
+/// `ah` is null or live.
+#[inline]
+pub(super) unsafe fn destination(ah: *mut ibv_ah, qpn: u32, qkey: u32) -> Result<Destination, Errno> {
+    require(!ah.is_null())?;
+    // SAFETY: the caller's promise.
+    let vector = unsafe { handles::behind::<AddressHandle>(ah) }.vector();
+    Ok(Destination { vector, qpn: Qpn::truncate(qpn), qkey: QKey(qkey) })
+}

@@ -1,0 +1,88 @@
+//! Shared receive queues.
+
+use std::ffi::c_void;
+use std::mem::offset_of;
+use std::sync::Arc;
+
+use nonic::raw::{Cookie, Pd, Srq, SrqAttributes};
+
+use crate::abi::*;
+use crate::entry::{Errno, check_flags, given, require};
+use crate::handles::{self, Kind};
+
+impl Kind for Arc<Srq> {
+    type C = ibv_srq;
+    type Whole = ibv_srq;
+
+    const HANDLE_AT: Option<usize> = Some(offset_of!(ibv_srq, handle));
+
+    fn check_unused(&self) -> Result<(), Errno> {
+        handles::check_sole_owner(self)
+    }
+}
+
+export!(
+    pub fn ibv_create_srq(pd: *mut ibv_pd, request: Option<&mut ibv_srq_init_attr>) -> Null<*mut ibv_srq> {
+        let request = given(request)?;
+        create(pd, request.srq_context, &mut request.attr)
+    }
+
+    fn ibv_modify_srq(srq: *mut ibv_srq, values: Option<&ibv_srq_attr>, mask: u32) -> ErrnoValue<()> {
+        check_flags(mask, IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT, 0)?;
+        let values = given(values)?;
+        let depth = (mask & IBV_SRQ_MAX_WR != 0).then_some(values.max_wr);
+        let limit = (mask & IBV_SRQ_LIMIT != 0).then_some(values.srq_limit);
+        Ok(handles::find::<Arc<Srq>>(srq)?.modify(depth, limit)?)
+    }
+
+    fn ibv_query_srq(srq: *mut ibv_srq, values: Option<&mut ibv_srq_attr>) -> ErrnoValue<()> {
+        let SrqAttributes { depth, max_sges, limit } = handles::find::<Arc<Srq>>(srq)?.query()?;
+        *given(values)? = ibv_srq_attr { max_wr: depth, max_sge: max_sges, srq_limit: limit };
+        Ok(())
+    }
+
+    pub fn ibv_destroy_srq(srq: *mut ibv_srq) -> ErrnoValue<()> {
+        handles::destroy::<Arc<Srq>>(srq)
+    }
+);
+
+slot!(
+    pub fn create_srq_ex(
+        context: *mut ibv_context,
+        request: *mut ibv_srq_init_attr_ex,
+    ) -> Null<*mut ibv_srq> {
+        // SAFETY: the caller passes null or a struct.
+        let request = given(unsafe { request.as_mut() })?;
+        check_is_basic(request)?;
+        require(request.comp_mask & IBV_SRQ_INIT_ATTR_PD != 0)?;
+        require(handles::find::<Arc<Pd>>(request.pd)?.context() == context)?;
+        create(request.pd, request.srq_context, &mut request.attr)
+    }
+);
+
+fn check_is_basic(request: &ibv_srq_init_attr_ex) -> Result<(), Errno> {
+    // A basic SRQ has no use for a CQ, and drivers ignore one.
+    let supported = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_CQ;
+    check_flags(request.comp_mask, supported, IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_TM)?;
+    match (request.comp_mask & IBV_SRQ_INIT_ATTR_TYPE != 0).then_some(request.srq_type) {
+        None | Some(IBV_SRQT_BASIC) => Ok(()),
+        Some(IBV_SRQT_XRC | IBV_SRQT_TM) => Err(Errno::OPNOTSUPP),
+        Some(_) => Err(Errno::INVAL),
+    }
+}
+
+/// Leaves in `sizes` what the SRQ got. Its limit counts only in a modify.
+fn create(
+    pd: *mut ibv_pd,
+    srq_context: *mut c_void,
+    sizes: &mut ibv_srq_attr,
+) -> Result<*mut ibv_srq, Errno> {
+    let domain = handles::find::<Arc<Pd>>(pd)?;
+    let context = domain.context();
+    handles::create(context, |pointer| {
+        let srq = Srq::new(&domain, sizes.max_wr, sizes.max_sge, Cookie(pointer as usize))?;
+        let granted = srq.query()?;
+        (sizes.max_wr, sizes.max_sge) = (granted.depth, granted.max_sges);
+        Ok((ibv_srq { context, srq_context, pd, ..ibv_srq::default() }, srq))
+    })
+}

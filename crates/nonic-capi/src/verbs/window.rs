@@ -1,0 +1,85 @@
+//! Memory windows.
+
+use std::mem::offset_of;
+use std::sync::Arc;
+
+use nonic::raw::{Access, Bind, LocalKey, Pd, RemoteKey, SendRequest, Window, WindowKind, Work};
+
+use super::qp::QueuePair;
+use super::qp::send::send_flags;
+use crate::abi::*;
+use crate::entry::{Errno, given, require};
+use crate::handles::{self, Kind};
+
+impl Kind for Window {
+    type C = ibv_mw;
+    type Whole = ibv_mw;
+
+    const HANDLE_AT: Option<usize> = Some(offset_of!(ibv_mw, handle));
+}
+
+slot!(
+    pub fn alloc_mw(pd: *mut ibv_pd, r#type: u32) -> Null<*mut ibv_mw> {
+        let kind = match r#type {
+            IBV_MW_TYPE_1 => WindowKind::Type1,
+            IBV_MW_TYPE_2 => WindowKind::Type2,
+            _ => return Err(Errno::INVAL),
+        };
+        let domain = handles::find::<Arc<Pd>>(pd)?;
+        let (context, window) = (domain.context(), Window::new(&domain, kind)?);
+        let mw = ibv_mw { context, pd, rkey: window.first_key().0, r#type, ..ibv_mw::default() };
+        handles::create(context, |_| Ok((mw, window)))
+    }
+
+    pub fn dealloc_mw(mw: *mut ibv_mw) -> ErrnoValue<()> {
+        handles::destroy::<Window>(mw)
+    }
+);
+
+data_path_slot!(
+    /// Binds a window of type 1, whose next key is the library's to choose.
+    pub fn bind_mw(qp: *mut ibv_qp, mw: *mut ibv_mw, request: *mut ibv_mw_bind) -> ErrnoValue<()> {
+        // SAFETY: the caller passes null or live objects.
+        let (window, request) = unsafe { (given(mw.as_ref())?, given(request.as_ref())?) };
+        require(!qp.is_null() && window.r#type == IBV_MW_TYPE_1)?;
+        let new_key = RemoteKey(window.rkey).next_tag();
+        // SAFETY: likewise for the region.
+        let work = unsafe { bind(window, new_key, &request.bind_info) };
+        let flags = send_flags(request.send_flags)?;
+        let request = SendRequest { id: request.wr_id, work, flags, sges: &[], destination: None };
+        // SAFETY: the QP and the window are live, and the request names no memory.
+        unsafe {
+            handles::behind::<QueuePair>(qp).qp.sends()?.push(&request)?;
+            (*mw).rkey = new_key.0;
+        }
+        Ok(())
+    }
+);
+
+/// A bind that is posted like any other request, which only a window of type 2 can have.
+///
+/// # Safety
+///
+/// `mw` and the region in `range` are null or live.
+pub unsafe fn posted_bind(mw: *mut ibv_mw, new_key: u32, range: &ibv_mw_bind_info) -> Result<Work, Errno> {
+    // SAFETY: the caller's promise.
+    let window = given(unsafe { mw.as_ref() })?;
+    require(window.r#type == IBV_MW_TYPE_2)?;
+    // SAFETY: the caller's promise.
+    Ok(unsafe { bind(window, RemoteKey(new_key), range) })
+}
+
+/// # Safety
+///
+/// The region in `range` is null or live.
+unsafe fn bind(window: &ibv_mw, new_key: RemoteKey, range: &ibv_mw_bind_info) -> Work {
+    Work::Bind(Bind {
+        window: RemoteKey(window.rkey),
+        new_key,
+        // SAFETY: the caller's promise.
+        region: unsafe { range.mr.as_ref() }.map(|mr| LocalKey(mr.lkey)).unwrap_or_default(),
+        address: range.addr,
+        length: range.length,
+        access: Access::from_bits_truncate(range.mw_access_flags),
+    })
+}
