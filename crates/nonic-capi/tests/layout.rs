@@ -5,6 +5,7 @@
 #![allow(unexpected_cfgs, reason = "inventory names systems that Rust does not know")]
 
 #[path = "../src/abi/mod.rs"]
+#[allow(unused_imports, reason = "this test reads the record of the types, and names none")]
 mod abi;
 
 use std::collections::HashSet;

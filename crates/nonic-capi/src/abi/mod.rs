@@ -4,7 +4,7 @@
 //! plain integers, because a program can pass any value.
 
 #![allow(non_camel_case_types, non_snake_case)]
-#![allow(dead_code, unused_imports)]
+#![allow(dead_code, reason = "each C enum is declared whole, whether or not nonic uses every value")]
 
 #[macro_use]
 pub mod define;

@@ -2,11 +2,12 @@
 
 use std::ffi::c_int;
 use std::mem::offset_of;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::ptr;
 use std::sync::Arc;
 
 use nonic::raw::{Context, Device, limits};
+use rustix::fs::{Mode, OFlags};
 
 use super::qp::QueuePair;
 use super::{cq, device_attributes, device_list, port, qp, receive, srq, window};
@@ -14,26 +15,36 @@ use crate::abi::*;
 use crate::entry::Errno;
 use crate::handles::{self, Kind};
 
+#[repr(C)]
+pub struct WholeContext {
+    verbs: verbs_context,
+    /// Programs duplicate `cmd_fd` before they learn that a context cannot be imported. This one
+    /// allows that, and refuses every read, write and `ioctl`.
+    _commands: OwnedFd,
+}
+
 impl Kind for Arc<Context> {
     type C = ibv_context;
-    type Whole = verbs_context;
+    type Whole = WholeContext;
 
-    const C_AT: usize = offset_of!(verbs_context, context);
+    const C_AT: usize = offset_of!(WholeContext, verbs.context);
 }
 
 export!(
     pub fn ibv_open_device(device: *mut ibv_device) -> Null<*mut ibv_context> {
         let opened = Context::new(&device_list::join_fabric(device)?)?;
+        let commands = rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
         let context = ibv_context {
             device,
             ops: plain_slots(),
-            cmd_fd: -1,
+            cmd_fd: commands.as_raw_fd(),
             async_fd: opened.events().as_fd().as_raw_fd(),
             num_comp_vectors: limits::COMPLETION_VECTORS as c_int,
             abi_compat: ptr::without_provenance_mut(__VERBS_ABI_IS_EXTENDED),
             ..ibv_context::default()
         };
-        handles::create(ptr::null_mut(), |_| Ok((extend(context), opened)))
+        let whole = WholeContext { verbs: extend(context), _commands: commands };
+        handles::create(ptr::null_mut(), |_| Ok((whole, opened)))
     }
 
     pub fn ibv_close_device(context: *mut ibv_context) -> MinusOne<()> {
