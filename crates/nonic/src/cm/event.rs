@@ -117,15 +117,16 @@ impl Request {
         self.end().lock().transport
     }
 
-    pub fn into_id(mut self, channel: &Arc<Channel>, cookie: Cookie) -> Result<Id> {
-        let device = self
-            .end()
-            .device
-            .upgrade()
-            .ok_or_else(|| Error::new(Errno::NODEV, "the device has been closed"))?;
-        let end = self.0.take().expect("present until now");
-        end.lock().direct_events(&end, channel, cookie);
-        Ok(Id { end, device })
+    pub fn into_id(self, channel: &Arc<Channel>, cookie: Cookie) -> Result<Id> {
+        let id = self.into_silent_id()?;
+        id.migrate(channel, cookie).map(|()| id)
+    }
+
+    /// The ID's events wait until it is migrated to a channel.
+    pub fn into_silent_id(mut self) -> Result<Id> {
+        let device = self.end().device.upgrade();
+        let device = device.ok_or_else(|| Error::new(Errno::NODEV, "the device has been closed"))?;
+        Ok(Id { end: self.0.take().expect("present until now"), device })
     }
 
     fn end(&self) -> &Arc<End> {

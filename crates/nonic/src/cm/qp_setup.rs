@@ -41,9 +41,9 @@ impl Id {
         Ok(())
     }
 
-    /// The managed QP is about to be destroyed.
-    pub fn stop_managing(&self) -> Result<()> {
-        self.lock()?.managed = None;
+    /// Names another managed QP, or none, and leaves it in the state that it is in.
+    pub fn set_managed(&self, qpn: Option<Qpn>) -> Result<()> {
+        self.lock()?.managed = qpn.and_then(|qpn| self.end.node.find_qp(qpn)).map(|(qp, _)| Arc::downgrade(&qp));
         Ok(())
     }
 

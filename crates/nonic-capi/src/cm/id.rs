@@ -1,0 +1,233 @@
+//! Making, moving and destroying IDs, and keeping their C structs up to date.
+
+use std::ffi::c_void;
+use std::ptr;
+use std::sync::Arc;
+
+use nonic::raw::cm::{Channel, Id, PACKET_LIFETIME, PortSpace, Route};
+use nonic::raw::{AddressVector, Cookie, Port, limits};
+use nonic_os::sync::{Mutex, MutexGuard};
+
+use super::address::Address;
+use super::{addrinfo, channel, defaults, synchronous};
+use crate::abi::*;
+use crate::entry::{Errno, given, require};
+use crate::handles::{self, Found, Kind};
+use crate::verbs::qp::{self, QueuePair};
+use crate::verbs::{context, qp::attributes};
+
+/// A path record's selector for "this value and no other".
+const EXACTLY: u8 = 2;
+/// The code of 100 Gb/s, which is the port's rate.
+const PORT_RATE: u8 = 16;
+
+pub struct CmId {
+    id: Id,
+    extras: Mutex<Extras>,
+}
+
+/// What librdmacm's conveniences need to remember.
+#[derive(Default)]
+pub struct Extras {
+    /// It has a channel of its own, and its calls wait for their events.
+    pub is_synchronous: bool,
+    pub has_seen_end: bool,
+    /// A listener makes a QP like this for each request.
+    pub qp_template: Option<ibv_qp_init_attr>,
+    pub found_addresses: Option<*mut rdma_addrinfo>,
+}
+
+// SAFETY: the pointers are handles and an allocation, which any thread may use.
+unsafe impl Send for Extras {}
+
+#[repr(C)]
+pub struct Whole {
+    id: rdma_cm_id,
+    path: ibv_sa_path_rec,
+}
+
+impl Kind for CmId {
+    type C = rdma_cm_id;
+    type Whole = Whole;
+}
+
+/// A live ID. Destroying it waits for this, so do not hold one while blocked.
+pub struct Handle {
+    found: Found<CmId>,
+    pointer: *mut rdma_cm_id,
+}
+
+impl Handle {
+    pub fn find(pointer: *mut rdma_cm_id) -> Result<Self, Errno> {
+        Ok(Self { found: handles::find(pointer)?, pointer })
+    }
+
+    pub fn id(&self) -> &Id {
+        &self.found.id
+    }
+
+    pub fn extras(&self) -> MutexGuard<'_, Extras> {
+        self.found.extras.lock()
+    }
+
+    /// Works on the C struct, which the program does not change during a call on the same ID.
+    pub fn c<T>(&self, work: impl FnOnce(&mut rdma_cm_id) -> T) -> T {
+        // SAFETY: the struct is live while it is found.
+        work(unsafe { &mut *self.pointer })
+    }
+
+    /// The ID, managing whichever QP is in the C struct. Programs store into that field themselves.
+    pub fn with_qp(&self) -> Result<&Id, Errno> {
+        let qp = self.c(|c| c.qp);
+        let number = handles::find::<QueuePair>(qp).map(|found| found.qp.number());
+        if qp.is_null() || number.is_ok() {
+            self.id().set_managed(number.ok())?;
+        }
+        Ok(self.id())
+    }
+
+    pub fn show_qp_state(&self) {
+        attributes::refresh_state(self.c(|c| c.qp));
+    }
+
+    /// Copies the addresses, the device and the path into the C struct.
+    pub fn show_route(&self) -> Result<(), Errno> {
+        let (route, defaults) = (self.id().route()?, defaults::get()?);
+        let path = route.vector.map(|vector| path_record(&route, &vector));
+        // SAFETY: the C struct is the start of a live `Whole`.
+        let path_place = unsafe { &raw mut (*self.pointer.cast::<Whole>()).path };
+        self.c(|c| {
+            let addresses = &mut c.route.addr;
+            for (socket, storage) in
+                [(route.local, &mut addresses.src_storage), (route.remote, &mut addresses.dst_storage)]
+            {
+                socket.into_iter().for_each(|socket| {
+                    *storage = Address { socket, is_gid: route.is_addressed_by_gid }.to_c(c.ps).0
+                });
+            }
+            if let Some(gid) = route.local_gid {
+                let dgid = ibv_gid { raw: route.remote_gid.unwrap_or_default().0 };
+                addresses.addr =
+                    rdma_ib_addr { sgid: ibv_gid { raw: gid.0 }, dgid, pkey: Port::P_KEY.to_be() };
+                (c.verbs, c.port_num) = (defaults.context, Port::NUMBER);
+                c.pd = if c.pd.is_null() { defaults.pd } else { c.pd };
+            }
+            if let Some(path) = path {
+                // SAFETY: as above, and this is not the part that `c` borrows.
+                unsafe { path_place.write(path) };
+                (c.route.path_rec, c.route.num_paths) = (path_place, 1);
+            }
+        });
+        Ok(())
+    }
+}
+
+fn path_record(route: &Route, vector: &AddressVector) -> ibv_sa_path_rec {
+    let global = vector.global.unwrap_or_default();
+    ibv_sa_path_rec {
+        dgid: ibv_gid { raw: route.remote_gid.unwrap_or_default().0 },
+        sgid: ibv_gid { raw: route.local_gid.unwrap_or_default().0 },
+        dlid: vector.lid.0.to_be(),
+        slid: vector.lid.0.to_be(),
+        hop_limit: global.hop_limit,
+        traffic_class: global.traffic_class,
+        reversible: 1,
+        numb_path: 1,
+        pkey: Port::P_KEY.to_be(),
+        sl: vector.service_level,
+        mtu_selector: EXACTLY,
+        mtu: limits::MTU as u8,
+        rate_selector: EXACTLY,
+        rate: PORT_RATE,
+        packet_life_time_selector: EXACTLY,
+        packet_life_time: PACKET_LIFETIME,
+        ..ibv_sa_path_rec::default()
+    }
+}
+
+export!(
+    fn rdma_create_id(
+        channel: *mut rdma_event_channel,
+        id: Option<&mut *mut rdma_cm_id>,
+        context: *mut c_void,
+        space: u32,
+    ) -> MinusOne<()> {
+        let id = given(id)?;
+        let qp_type = if matches!(space, RDMA_PS_UDP | RDMA_PS_IPOIB) { IBV_QPT_UD } else { IBV_QPT_RC };
+        *id = create(rdma_cm_id { channel, context, ps: space, qp_type, ..rdma_cm_id::default() })?;
+        Ok(())
+    }
+
+    /// Returns once every event of the ID that was read has been acknowledged.
+    fn rdma_destroy_id(id: *mut rdma_cm_id) -> MinusOne<()> {
+        destroy(id)
+    }
+
+    /// Returns once every event that was read from the old channel has been acknowledged.
+    fn rdma_migrate_id(id: *mut rdma_cm_id, to: *mut rdma_event_channel) -> MinusOne<()> {
+        let handle = Handle::find(id)?;
+        let (from, was_synchronous) = (handle.c(|c| c.channel), handle.extras().is_synchronous);
+        require(!was_synchronous || !to.is_null())?;
+        on_channel(to, |pointer, channel| {
+            synchronous::release_event(&handle);
+            handle.c(|c| c.channel = pointer);
+            Ok(handle.id().migrate(channel, Cookie(id as usize))?)
+        })?;
+        handle.extras().is_synchronous = to.is_null();
+        handle.found.await_acknowledgements();
+        if was_synchronous { channel::destroy(from) } else { Ok(()) }
+    }
+);
+
+/// A new ID with the channel, context, port space and QP type of `fields`.
+pub fn create(fields: rdma_cm_id) -> Result<*mut rdma_cm_id, Errno> {
+    let space = match fields.ps {
+        RDMA_PS_TCP => PortSpace::Tcp,
+        RDMA_PS_UDP => PortSpace::Udp,
+        RDMA_PS_IB => PortSpace::Ib,
+        RDMA_PS_IPOIB => PortSpace::Ipoib,
+        _ => return Err(Errno::INVAL),
+    };
+    let (transport, device) = (qp::transport(fields.qp_type)?, context::device_of(defaults::get()?.context)?);
+    wrap(fields, |channel, cookie| Id::new(&device, space, transport, channel, cookie))
+}
+
+/// Gives a C struct to the ID that `make` returns. With no channel in `fields`, it is synchronous.
+pub fn wrap(
+    fields: rdma_cm_id,
+    make: impl FnOnce(&Arc<Channel>, Cookie) -> nonic::raw::Result<Id>,
+) -> Result<*mut rdma_cm_id, Errno> {
+    on_channel(fields.channel, |pointer, channel| {
+        handles::create(ptr::null_mut(), |place| {
+            let id = make(channel, Cookie(place as usize))?;
+            let extras = Mutex::new(Extras { is_synchronous: fields.channel.is_null(), ..Extras::default() });
+            Ok((
+                Whole { id: rdma_cm_id { channel: pointer, ..fields }, path: ibv_sa_path_rec::default() },
+                CmId { id, extras },
+            ))
+        })
+    })
+}
+
+/// Runs `work` with `channel`, or if that is null with a new one, which is kept only on success.
+fn on_channel<T>(
+    channel: *mut rdma_event_channel,
+    work: impl FnOnce(*mut rdma_event_channel, &Arc<Channel>) -> Result<T, Errno>,
+) -> Result<T, Errno> {
+    if !channel.is_null() {
+        return work(channel, &channel::find(channel)?);
+    }
+    let own = channel::create()?;
+    work(own, &channel::find(own)?).inspect_err(|_| _ = channel::destroy(own))
+}
+
+pub fn destroy(id: *mut rdma_cm_id) -> Result<(), Errno> {
+    let handle = Handle::find(id)?;
+    synchronous::release_event(&handle);
+    let (channel, extras) = (handle.c(|c| c.channel), std::mem::take(&mut *handle.extras()));
+    drop(handle);
+    handles::destroy::<CmId>(id)?;
+    // SAFETY: the result came from our own look-up, and the program never took it.
+    unsafe { addrinfo::rdma_freeaddrinfo(extras.found_addresses.unwrap_or_default()) };
+    if extras.is_synchronous { channel::destroy(channel) } else { Ok(()) }
+}

@@ -1,0 +1,20 @@
+//! librdmacm, as a translation to and from the device's connection manager.
+
+mod address;
+mod addrinfo;
+mod channel;
+mod connection;
+mod defaults;
+mod endpoint;
+mod event;
+mod id;
+mod queues;
+mod resolve;
+mod synchronous;
+
+use crate::entry::Errno;
+
+/// The result of one of this library's own C functions that gives null on failure.
+fn made<T>(pointer: *mut T) -> Result<*mut T, Errno> {
+    if pointer.is_null() { Err(nonic_os::errno_of(&std::io::Error::last_os_error())) } else { Ok(pointer) }
+}
