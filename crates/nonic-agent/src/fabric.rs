@@ -25,7 +25,8 @@ impl FabricId {
         Guid(LOCALLY_ADMINISTERED | hasher.finish() >> 8)
     }
 
-    pub(crate) fn socket_name(&self) -> String {
+    /// The abstract address that its agent listens on.
+    pub fn socket_name(&self) -> String {
         format!("nonic/{}/{}", rustix::process::geteuid().as_raw(), self.0)
     }
 }
