@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use std::ops::{Deref, Range};
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::ptr::{self, NonNull};
+use std::sync::Arc;
 
 use rustix::fs::{MemfdFlags, SealFlags};
 use rustix::io::Errno;
@@ -84,12 +85,13 @@ impl<T: Shared> Segment<T> {
     }
 
     /// The `count` values at `offset`, which must have been exposed.
-    #[inline]
-    pub fn values<U: Shared>(&self, offset: usize, count: usize) -> &[U] {
+    pub fn hold<U: Shared>(self: &Arc<Self>, offset: usize, count: usize) -> Held<U>
+    where
+        T: 'static,
+    {
         let start = self.start_of(&(offset..offset + count * size_of::<U>())).map(<*mut u8>::cast::<U>);
-        let start = start.filter(|start| start.is_aligned()).expect("an aligned range inside the segment");
-        // SAFETY: in bounds and aligned, and any bytes are a valid `Shared` value.
-        unsafe { std::slice::from_raw_parts(start, count) }
+        let start = start.filter(|start| start.is_aligned() && count > 0).and_then(NonNull::new);
+        Held { first: start.expect("aligned values inside the segment"), count, _segment: self.clone() }
     }
 
     /// The bytes of `range`, which must have been exposed.
@@ -121,5 +123,37 @@ impl<T> Drop for Segment<T> {
     fn drop(&mut self) {
         // SAFETY: everything that points into the mapping borrows `self`.
         _ = unsafe { mm::munmap(self.base.as_ptr().cast(), self.len) };
+    }
+}
+
+/// One or more values in a segment, which stays mapped for them. Their bounds were checked once.
+pub struct Held<U> {
+    first: NonNull<U>,
+    count: usize,
+    _segment: Arc<dyn Send + Sync>,
+}
+
+// SAFETY: it is a shared reference to `Shared` values.
+unsafe impl<U: Shared> Send for Held<U> {}
+// SAFETY: as above.
+unsafe impl<U: Shared> Sync for Held<U> {}
+
+impl<U: Shared> Held<U> {
+    #[inline]
+    pub fn first(&self) -> &U {
+        // SAFETY: there is at least one, in bounds and aligned, and any bytes are a valid value.
+        unsafe { self.first.as_ref() }
+    }
+
+    #[inline]
+    pub fn all(&self) -> &[U] {
+        // SAFETY: as above.
+        unsafe { std::slice::from_raw_parts(self.first.as_ptr(), self.count) }
+    }
+}
+
+impl<U> Clone for Held<U> {
+    fn clone(&self) -> Self {
+        Self { first: self.first, count: self.count, _segment: self._segment.clone() }
     }
 }

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | head | the fields of [`Field`] |
 //! | 0 | the message's length, and its immediate data or key to invalidate |
-//! | 1 | the R_Key or Q_Key |
+//! | 1 | the receipt, and the R_Key or Q_Key |
 //! | 2 | the remote address |
 //! | 3 to 6 | the payload itself; or an atomic's operands; or the part's range and where its bytes are |
 
@@ -27,13 +27,15 @@ pub struct Descriptor {
     pub rnr_retry: RnrRetry,
     /// The requester tried the copy itself, and a page of the responder's was missing.
     pub met_bad_page: bool,
+    /// How many frames of the opposite lane the requester has consumed.
+    pub receipt: Option<u32>,
 }
 
 /// Where a part's bytes are, or for a READ where they are to be put.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Carriage {
     /// Such a part ends its message.
-    Slot([u8; SLOT_BYTES]),
+    Slot([u64; 4]),
     Room {
         at: u32,
     },
@@ -60,6 +62,7 @@ impl Field {
     const BAD_PAGE: Self = Self(21, 1);
     const DATAGRAM: Self = Self(22, 1);
     const GRH: Self = Self(23, 1);
+    const RECEIPT: Self = Self(24, 1);
 
     #[inline]
     fn put(self, value: impl Into<u32>) -> u32 {
@@ -78,14 +81,12 @@ impl Field {
 }
 
 impl Descriptor {
-    #[inline]
+    #[inline(always)]
     pub fn encode(&self) -> Frame {
         let Part { message, range, is_first, datagram } = &self.part;
         let span = pair(range.start, range.end);
         let (carriage, mut rest) = match self.carriage {
-            Carriage::Slot(bytes) => {
-                (0u32, std::array::from_fn(|word| u64::from_ne_bytes(bytes.as_chunks().0[word])))
-            }
+            Carriage::Slot(words) => (0u32, words),
             Carriage::Room { at } => (1, [span, at.into(), 0, 0]),
             Carriage::Pull { key, address } => (2, [span, key.0.into(), address, 0]),
         };
@@ -114,25 +115,33 @@ impl Descriptor {
             | Field::FIRST.put(*is_first)
             | Field::ASKS_VERDICT.put(self.asks_verdict)
             | Field::BAD_PAGE.put(self.met_bad_page)
+            | Field::RECEIPT.put(self.receipt.is_some())
             | datagram.map_or(0, |datagram| {
                 Field::DATAGRAM.put(true)
                     | Field::GRH.put(datagram.has_grh)
                     | Field::SERVICE_LEVEL.put(datagram.service_level)
             });
         let key = datagram.map_or(remote.key.0, |datagram| datagram.qkey.0);
+        let second = pair(self.receipt.unwrap_or_default(), key);
         Frame {
             head,
-            body: [pair(message.length, tag), key.into(), remote.address, rest[0], rest[1], rest[2], rest[3]],
+            body: [pair(message.length, tag), second, remote.address, rest[0], rest[1], rest[2], rest[3]],
         }
     }
 
-    /// None if no requester could have written `frame`.
+    /// Whether `frame` is a plain SEND that is whole in its slot.
     #[inline]
+    pub fn is_pushed_send(frame: &Frame) -> bool {
+        let mask = [Field::OPERATION, Field::CARRIAGE, Field::DATAGRAM, Field::BAD_PAGE, Field::FIRST];
+        frame.head & mask.iter().fold(0, |bits, field| bits | field.put(u32::MAX)) == Field::FIRST.put(true)
+    }
+
+    /// None if no requester could have written `frame`.
+    #[inline(always)]
     pub fn decode(frame: &Frame) -> Option<Self> {
-        let Frame { head, body: [first, key, address, rest @ ..] } = *frame;
-        let (length, tag) = halves(first);
-        let (remote, immediate) =
-            (Remote { address, key: RemoteKey(key as u32) }, Immediate(tag.to_ne_bytes()));
+        let Frame { head, body: [first, second, address, rest @ ..] } = *frame;
+        let ((length, tag), (receipt, key)) = (halves(first), halves(second));
+        let (remote, immediate) = (Remote { address, key: RemoteKey(key) }, Immediate(tag.to_ne_bytes()));
         let operation = match Field::OPERATION.get(head) {
             0 => Operation::Send(None),
             1 => Operation::Send(Some(Tag::Immediate(immediate))),
@@ -145,16 +154,15 @@ impl Descriptor {
         };
         let (carriage, (start, end)) = match Field::CARRIAGE.get(head) {
             0 => {
-                let bytes = rest.map(u64::to_ne_bytes).as_flattened().try_into().ok()?;
                 let in_slot =
                     Some(Field::SLOT_LENGTH.get(head)).filter(|in_slot| *in_slot as usize <= SLOT_BYTES)?;
-                (Carriage::Slot(bytes), (length.checked_sub(in_slot)?, length))
+                (Carriage::Slot(rest), (length.checked_sub(in_slot)?, length))
             }
             1 => (Carriage::Room { at: rest[1] as u32 }, halves(rest[0])),
             _ => (Carriage::Pull { key: LocalKey(rest[1] as u32), address: rest[2] }, halves(rest[0])),
         };
         let datagram = Field::DATAGRAM.is_set(head).then(|| Datagram {
-            qkey: QKey(key as u32),
+            qkey: QKey(key),
             service_level: Field::SERVICE_LEVEL.get(head) as u8,
             has_grh: Field::GRH.is_set(head),
         });
@@ -165,6 +173,7 @@ impl Descriptor {
             asks_verdict: Field::ASKS_VERDICT.is_set(head),
             rnr_retry: RnrRetry::saturating(Field::RNR_RETRY.get(head) as u8),
             met_bad_page: Field::BAD_PAGE.is_set(head),
+            receipt: Field::RECEIPT.is_set(head).then_some(receipt),
         })
     }
 }

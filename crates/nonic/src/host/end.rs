@@ -1,8 +1,8 @@
 //! One end of a lane, as a poller sees it: something to glance at without taking the QP's lock.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Arc, OnceLock};
 
 use nonic_os::ring::Verdict;
 use nonic_os::sync::Mutex;
@@ -11,6 +11,7 @@ use nonic_os::wake::{Address, Bell};
 use super::lane::Lane;
 use super::peers::Peer;
 use super::poller::Poller;
+use super::receipt::Moment;
 use crate::verbs::qp::QpCore;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +34,9 @@ pub struct End {
     is_expecting: AtomicBool,
     /// The lane's bell may be written only under this lock, while it holds.
     is_attached: Mutex<bool>,
+    /// For a requester: where replies with receipts come in, and the wait for one.
+    reply: OnceLock<Arc<End>>,
+    pub moment: Moment,
 }
 
 impl End {
@@ -47,6 +51,8 @@ impl End {
             position: AtomicU32::new(0),
             is_expecting: AtomicBool::new(false),
             is_attached: Mutex::new(true),
+            reply: OnceLock::new(),
+            moment: Moment::default(),
         });
         end.bell().listen(end.address);
         end
@@ -65,15 +71,24 @@ impl End {
     }
 
     #[inline]
-    pub fn has_news(&self) -> bool {
-        self.is_expecting.load(Relaxed) && {
-            let position = self.position.load(Relaxed);
-            match self.role {
-                Role::Requester => {
-                    self.lane.control().verdict() != Verdict { consumed: position, released: None }
-                }
-                Role::Responder => self.lane.ring().has_frame(position),
-            }
+    pub fn expect_replies_on(&self, reply: &Arc<End>) {
+        self.reply.get_or_init(|| reply.clone());
+    }
+
+    /// The end that it is worth serving now, if any.
+    #[inline]
+    pub fn with_news(&self) -> Option<&Self> {
+        if !self.is_expecting.load(Relaxed) {
+            return None;
+        }
+        let position = self.position.load(Relaxed);
+        if self.role == Role::Responder {
+            return self.lane.ring().has_frame(position).then_some(self);
+        }
+        let has_verdict = || self.lane.control().verdict() != Verdict { consumed: position, released: None };
+        match self.reply.get() {
+            Some(reply) if self.moment.lasts() => reply.with_news(),
+            _ => has_verdict().then_some(self),
         }
     }
 
@@ -81,12 +96,12 @@ impl End {
     pub fn serve(&self) {
         let terms = &self.lane.terms;
         self.qp.drive(|link, rules| match self.role {
-            Role::Requester => link.transmitter.hear(terms.responder, rules),
+            Role::Requester => link.hear(terms.responder, rules),
             Role::Responder => link.receive(terms.sender.qpn, rules),
         });
     }
 
-    /// Spares the other end the ringing, on a promise to keep calling `has_news`.
+    /// Spares the other end the ringing, on a promise to keep calling `with_news`.
     pub fn watch(&self) -> bool {
         let is_attached = self.is_attached.lock();
         if *is_attached {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use nonic_os::access::{Direction, Failure, Visit};
+use nonic_os::ring::Frame;
 use nonic_os::span::{Span, Spans};
 use nonic_proto::{LocalKey, RnrRetry, Transport};
 
@@ -16,7 +17,7 @@ use crate::verbs::key_table::{Access, Claim};
 use crate::verbs::qp::QpCore;
 use crate::verbs::qp::responder::Refusal;
 use crate::verbs::qp::rules::Rules;
-use crate::verbs::work::{Message, Operation, Work};
+use crate::verbs::work::{Operation, Work};
 
 /// One turn ends after this much, so that the program sees its completions and posts more receives.
 const TURN_FRAMES: u32 = 32;
@@ -28,6 +29,10 @@ pub struct Inbound {
     position: u32,
     /// Present while the next frame waits for a receive.
     stall: Option<Stall>,
+    /// Frames that waited behind a stall may be so old that their receipts' counts have wrapped.
+    is_behind: bool,
+    /// The newest receipt of this turn.
+    receipt: Option<u32>,
 }
 
 /// The responder keeps the requester's RNR count for it. Then only one of them decides a
@@ -43,9 +48,22 @@ enum Hitch {
     Ends(Release),
 }
 
+/// Why a part was not carried out.
+enum Setback {
+    Rules(Refusal),
+    Link(Release),
+}
+
 impl Inbound {
     pub fn new(lane: Lane, qp: &Arc<QpCore>) -> Self {
-        Self { end: End::attach(qp, Role::Responder, &lane, &lane.owner), lane, position: 0, stall: None }
+        let end = End::attach(qp, Role::Responder, &lane, &lane.owner);
+        Self { lane, end, position: 0, stall: None, is_behind: false, receipt: None }
+    }
+
+    /// What this QP's own frames can say of the lane. A closed one may already have a successor.
+    #[inline]
+    pub fn verdict_so_far(&self) -> Option<u32> {
+        (!self.lane.control().is_closed()).then_some(self.position)
     }
 
     #[inline]
@@ -67,7 +85,7 @@ impl Inbound {
         let began = self.position;
         loop {
             let before = self.position;
-            if !self.serve(rules) {
+            if !self.serve(rules, |_, _, _| {}) {
                 return false;
             }
             if self.position == before || self.position.wrapping_sub(began) > self.lane.terms.slots {
@@ -76,9 +94,14 @@ impl Inbound {
         }
     }
 
-    /// Takes one turn. Returns whether the lane is still held.
+    /// Takes one turn. Returns whether the lane is still held. A receipt is taken before the
+    /// receives are delivered, so a send completes before its reply does, as on an adapter.
     #[inline]
-    pub fn serve(&mut self, rules: &mut Rules) -> bool {
+    pub fn serve(
+        &mut self,
+        rules: &mut Rules,
+        take_receipt: impl FnOnce(u32, &Arc<End>, &mut Rules),
+    ) -> bool {
         // Read first: whatever was sent before the end is then sure to be seen.
         let is_over = self.lane.control().is_closed() || !self.lane.owner.is_alive();
         let (began, mut asks_verdict) = (self.position, false);
@@ -88,6 +111,11 @@ impl Inbound {
             Ok(false) | Err(Hitch::Stalled) => is_over.then_some(Release::Gone),
             Ok(true) => None,
         };
+        let receipt = self.receipt.take().filter(|_| !self.is_behind);
+        self.is_behind = self.stall.is_some() || self.is_behind && !matches!(outcome, Ok(false));
+        if let Some(receipt) = receipt {
+            take_receipt(receipt, &self.end, rules);
+        }
         let control = self.lane.control();
         if let Some(reason) = release {
             self.release(reason);
@@ -117,68 +145,90 @@ impl Inbound {
             if frames == TURN_FRAMES || bytes >= TURN_BYTES {
                 return Ok(true);
             }
-            let is_offered = |found: &Descriptor| {
-                Work::Transfer(found.part.message.operation).is_offered_by(rules.qp.transport)
+            // Both arms do the same. The compiler makes a far shorter copy for the common case.
+            let (length, asks) = if Descriptor::is_pushed_send(&frame) {
+                self.consume(rules, &frame)?
+            } else {
+                self.consume_any(rules, &frame)?
             };
-            let descriptor =
-                Descriptor::decode(&frame).filter(is_offered).ok_or(Hitch::Ends(Release::Gone))?;
-            match self.run(rules, &descriptor) {
-                Ok(()) | Err(Ok(Refusal::Dropped)) => {}
-                Err(Ok(Refusal::NotReady)) => return Err(self.wait_for_receive(rules, descriptor.rnr_retry)),
-                Err(Ok(Refusal::Fatal(nak))) if rules.qp.transport == Transport::Rc => {
-                    return Err(Hitch::Ends(Release::Refused(nak)));
-                }
-                Err(Ok(Refusal::Fatal(_))) => return Err(Hitch::Ends(Release::Gone)),
-                Err(Err(reason)) => return Err(Hitch::Ends(reason)),
-            }
-            self.stall = None;
-            self.position = self.position.wrapping_add(1);
-            *asks_verdict |= descriptor.asks_verdict;
-            (frames, bytes) = (frames + 1, bytes + descriptor.part.range.len());
+            *asks_verdict |= asks;
+            (frames, bytes) = (frames + 1, bytes + length);
         }
         Ok(false)
     }
 
-    /// The error is the rules' refusal, or else the link's own reason to let go.
-    #[inline]
-    fn run(&self, rules: &mut Rules, descriptor: &Descriptor) -> Result<(), Result<Refusal, Release>> {
+    #[inline(never)]
+    fn consume_any(&mut self, rules: &mut Rules, frame: &Frame) -> Result<(usize, bool), Hitch> {
+        self.consume(rules, frame)
+    }
+
+    /// Returns how many bytes the frame moved, and whether it asked for its verdict.
+    #[inline(always)]
+    fn consume(&mut self, rules: &mut Rules, frame: &Frame) -> Result<(usize, bool), Hitch> {
+        let transport = rules.qp.transport;
+        let Some(descriptor) = Descriptor::decode(frame) else { return Err(Hitch::Ends(Release::Gone)) };
+        if !Work::Transfer(descriptor.part.message.operation).is_offered_by(transport) {
+            return Err(Hitch::Ends(Release::Gone));
+        }
+        match self.run(rules, &descriptor) {
+            Ok(()) | Err(Setback::Rules(Refusal::Dropped)) => {}
+            Err(Setback::Rules(Refusal::NotReady)) => {
+                return Err(self.wait_for_receive(rules, descriptor.rnr_retry));
+            }
+            Err(Setback::Rules(Refusal::Fatal(nak))) => {
+                return Err(Hitch::Ends(if transport == Transport::Rc {
+                    Release::Refused(nak)
+                } else {
+                    Release::Gone
+                }));
+            }
+            Err(Setback::Link(reason)) => return Err(Hitch::Ends(reason)),
+        }
+        (self.stall, self.receipt) = (None, descriptor.receipt);
+        self.position = self.position.wrapping_add(1);
+        Ok((descriptor.part.range.len(), descriptor.asks_verdict))
+    }
+
+    #[inline(always)]
+    fn run(&self, rules: &mut Rules, descriptor: &Descriptor) -> Result<(), Setback> {
         let (part, sender) = (&descriptor.part, &self.lane.terms.sender);
         {
             let pass = rules.qp.node.pass();
             let mut memory = Spans::new();
-            rules.open(&pass, sender, part, &mut memory).map_err(Ok)?;
+            rules.open(&pass, sender, part, &mut memory).map_err(Setback::Rules)?;
             if descriptor.met_bad_page || is_worth_a_check(descriptor) && !memory.are_mapped() {
-                return Err(Ok(rules.refuse_memory(&part.message)));
+                return Err(Setback::Rules(rules.refuse_memory(part.message.operation)));
             }
             match (part.message.operation, descriptor.carriage) {
                 (Operation::Atomic(_, atomic), _) => {
-                    self.lane
-                        .ring()
-                        .set_answer(self.position, rules.run_atomic(atomic, &memory).map_err(Ok)?);
+                    self.lane.ring().set_answer(
+                        self.position,
+                        rules.run_atomic(atomic, &memory).map_err(Setback::Rules)?,
+                    );
                 }
                 (Operation::Read(_), Carriage::Room { at }) => {
                     memory.gather_into(self.lane.room(at, part.range.len()))
                 }
                 (Operation::Read(_), _) => {}
-                (_, Carriage::Slot(mut bytes)) => memory.scatter_from(Span::of(&mut bytes)),
+                (_, Carriage::Slot(mut words)) => memory.scatter_from(Span::of_words(&mut words)),
                 (_, Carriage::Room { at }) => memory.scatter_from(self.lane.room(at, part.range.len())),
                 (_, Carriage::Pull { key, address }) => {
-                    self.pull(rules, &part.message, key, address, &memory)?
+                    self.pull(rules, part.message.operation, key, address, &memory)?
                 }
             }
         }
-        if part.is_last() { rules.finish(sender, part).map_err(Ok) } else { Ok(()) }
+        if part.is_last() { rules.finish(sender, part).map_err(Setback::Rules) } else { Ok(()) }
     }
 
     /// Reads the sender's memory straight into `memory`, for as long as the sender stands by it.
     fn pull(
         &self,
         rules: &mut Rules,
-        message: &Message,
+        operation: Operation,
         key: LocalKey,
         iova: u64,
         memory: &Spans,
-    ) -> Result<(), Result<Refusal, Release>> {
+    ) -> Result<(), Setback> {
         let (owner, terms) = (&self.lane.owner, &self.lane.terms);
         let length = memory.pieces().iter().map(|piece| piece.len() as u64).sum();
         let claim =
@@ -188,7 +238,7 @@ impl Inbound {
             found => found.ok_or(Release::BadSource),
         };
         while owner.allows_visits() {
-            let address = locate().map_err(Err)?;
+            let address = locate().map_err(Setback::Link)?;
             let grounds = [key.0, terms.sender.qpn.get()];
             let visit = Visit { visitor: rules.qp.node.id.0, grounds, direction: Direction::Read, address };
             let still_stands = || owner.arena.vitals.pulse.thread().filter(|_| locate() == Ok(address));
@@ -197,14 +247,14 @@ impl Inbound {
                 Err(Failure::Revoked) => {}
                 Err(Failure::Denied) => owner.stop_visiting(),
                 Err(Failure::Crowded) => break,
-                Err(Failure::Gone) => return Err(Err(Release::Gone)),
+                Err(Failure::Gone) => return Err(Setback::Link(Release::Gone)),
                 Err(Failure::BadPage) if direct::is_intact(memory, Direction::Read) => {
-                    return Err(Err(Release::BadSource));
+                    return Err(Setback::Link(Release::BadSource));
                 }
-                Err(Failure::BadPage) => return Err(Ok(rules.refuse_memory(message))),
+                Err(Failure::BadPage) => return Err(Setback::Rules(rules.refuse_memory(operation))),
             }
         }
-        Err(Err(Release::CannotPull))
+        Err(Setback::Link(Release::CannotPull))
     }
 
     #[cold]
@@ -226,7 +276,7 @@ impl Inbound {
 
 /// Pages are not pinned, so a copy into memory that was unmapped while registered would crash the
 /// process. The check is a system call, which only small two-sided messages cannot afford.
-#[inline]
+#[inline(always)]
 fn is_worth_a_check(descriptor: &Descriptor) -> bool {
     let message = &descriptor.part.message;
     let is_checked_by_kernel = matches!(descriptor.carriage, Carriage::Pull { .. });

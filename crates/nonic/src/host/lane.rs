@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering;
 
 use nonic_os::Errno;
 use nonic_os::ring::{Control, Label, Ring, Slot};
+use nonic_os::segment::Held;
 use nonic_os::span::Span;
 use nonic_proto::{Mtu, Psn, Qpn, Transport};
 
@@ -107,7 +108,8 @@ pub struct Lane {
     pub owner: Arc<Peer>,
     pub id: LaneId,
     pub terms: Terms,
-    start: usize,
+    control: Held<Control>,
+    slots: Held<Slot>,
     room: Range<usize>,
 }
 
@@ -124,26 +126,28 @@ impl Lane {
     /// Looks at a lane that `owner` has offered. There is none if its label is nonsense.
     pub fn offered(owner: &Arc<Peer>, id: LaneId) -> Result<Option<Self>, Errno> {
         id.expose(owner)?;
-        let terms = Terms::from_label(owner.arena.values::<Control>(id.bytes().start, 1)[0].label());
+        let terms = Terms::from_label(owner.arena.hold::<Control>(id.bytes().start, 1).first().label());
         let fits = |terms: &Terms| terms.slots.is_power_of_two() && terms.slots <= SIZES[id.size].most_slots;
         Ok(terms.filter(fits).map(|terms| Self::view(owner, id, terms)))
     }
 
     fn view(owner: &Arc<Peer>, id: LaneId, terms: Terms) -> Self {
         let Range { start, end } = id.bytes();
-        let room = start + size_of::<Control>() + terms.slots as usize * size_of::<Slot>()..end;
-        Self { owner: owner.clone(), id, terms, start, room }
+        let first_slot = start + size_of::<Control>();
+        let (control, slots) =
+            (owner.arena.hold(start, 1), owner.arena.hold(first_slot, terms.slots as usize));
+        let room = first_slot + terms.slots as usize * size_of::<Slot>()..end;
+        Self { owner: owner.clone(), id, terms, control, slots, room }
     }
 
     #[inline]
     pub fn control(&self) -> &Control {
-        &self.owner.arena.values(self.start, 1)[0]
+        self.control.first()
     }
 
     #[inline]
     pub fn ring(&self) -> Ring<'_> {
-        let slots = self.owner.arena.values(self.start + size_of::<Control>(), self.terms.slots as usize);
-        Ring { control: self.control(), slots }
+        Ring { control: self.control(), slots: self.slots.all() }
     }
 
     pub fn room_bytes(&self) -> u32 {

@@ -17,6 +17,7 @@ mod outbound;
 mod peers;
 mod poller;
 mod pollers;
+mod receipt;
 mod silence;
 mod transmitter;
 
@@ -89,7 +90,15 @@ impl HostLink {
 
     #[inline]
     pub fn transmit(&mut self, rules: &mut Rules) {
-        self.transmitter.transmit(rules);
+        let receipt = self.inbound.current().and_then(|(_, inbound)| inbound.verdict_so_far());
+        self.transmitter.transmit(rules, receipt);
+    }
+
+    /// One of the QP's own lanes has a verdict.
+    #[inline]
+    fn hear(&mut self, responder: Qpn, rules: &mut Rules) {
+        self.transmitter.collect(responder, rules);
+        self.transmit(rules);
     }
 
     #[inline]
@@ -105,7 +114,9 @@ impl HostLink {
     /// Does all that there is to do: for a timer, a peer's death, or a QP about to stop.
     pub fn catch_up(&mut self, rules: &mut Rules) {
         self.inbound.retain(|inbound| inbound.drain(rules));
-        self.transmitter.catch_up(rules);
+        self.transmitter.forget_dead_peer();
+        self.transmitter.collect_all(rules);
+        self.transmit(rules);
     }
 
     /// Once this returns, no peer touches memory through the QP, or for its sends.
@@ -124,8 +135,14 @@ impl HostLink {
 
     #[inline]
     fn receive(&mut self, source: Qpn, rules: &mut Rules) {
-        if self.inbound.get(source).is_some_and(|inbound| !inbound.serve(rules)) {
+        let Some(inbound) = self.inbound.get(source) else { return };
+        if !inbound.serve(rules, |receipt, reply, rules| self.transmitter.take_receipt(receipt, reply, rules))
+        {
             self.inbound.remove(source);
+        }
+        // The receipt may have been what a send was waiting for.
+        if rules.has_unissued() {
+            self.transmit(rules);
         }
     }
 

@@ -14,6 +14,7 @@ use super::end::{End, Role};
 use super::lane::{Lane, Release, Terms};
 use super::offers;
 use super::peers::{Peer, Target};
+use super::receipt::Habit;
 use crate::node::Node;
 use crate::verbs::completion::Status;
 use crate::verbs::grh::GRH_BYTES;
@@ -49,6 +50,7 @@ pub struct Outbound {
     is_waiting: bool,
     /// When the lane was found full, if it has not moved since.
     full_since: Option<Instant>,
+    habit: Habit,
 }
 
 struct Sent {
@@ -57,6 +59,13 @@ struct Sent {
     fetches: Range<u32>,
     ends_request: bool,
     asks_verdict: bool,
+}
+
+/// The bytes of a message that one frame carries, and the room that they take.
+struct Cargo {
+    range: Range<u32>,
+    carriage: Carriage,
+    room: Range<u32>,
 }
 
 /// How far the request being sent has got.
@@ -102,6 +111,7 @@ impl Outbound {
             asking: 0,
             is_waiting: false,
             full_since: None,
+            habit: Habit::default(),
         })
     }
 
@@ -133,35 +143,60 @@ impl Outbound {
         self.note();
     }
 
+    /// Sends a connected QP's two-sided message that fits a slot. This is `send` with no choices left.
+    #[inline(always)]
+    pub fn push(&mut self, rules: &Rules, outgoing: &Outgoing, receipt: Option<u32>) -> Result<(), Snag> {
+        self.check_slot()?;
+        let (range, mut words) = (0..outgoing.message.length, [0; 4]);
+        gather(rules, outgoing, range.clone(), Span::of_words(&mut words))?;
+        let cargo = Cargo { range, carriage: Carriage::Slot(words), room: 0..0 };
+        self.send_part(rules, outgoing, cargo, false, receipt);
+        Ok(())
+    }
+
     /// Sends what is left of a connected QP's request, or as much as there is room for.
-    #[inline]
     pub fn send(
         &mut self,
         rules: &Rules,
         outgoing: &Outgoing,
         cursor: &mut Cursor,
         may_pull: bool,
+        receipt: Option<u32>,
     ) -> Result<(), Snag> {
-        let message = outgoing.message;
         loop {
             self.check_slot()?;
-            let (range, carriage, room) =
-                self.load(rules, outgoing, cursor.offset..message.length, may_pull)?;
-            let part = Part { message, is_first: range.start == 0, range, datagram: None };
-            let (ends_request, fetches) = (part.is_last(), message.operation.fetches());
-            let asks_verdict = fetches || ends_request && outgoing.is_signaled;
-            let sent = Sent {
-                room,
-                fetches: if fetches { part.range.clone() } else { 0..0 },
-                ends_request,
-                asks_verdict,
-            };
-            cursor.offset = part.range.end;
-            let (rnr_retry, met_bad_page) = (rules.attributes().rnr_retry, cursor.met_bad_page);
-            self.publish(&Descriptor { part, carriage, asks_verdict, rnr_retry, met_bad_page }, sent);
-            if ends_request {
+            let cargo = self.load(rules, outgoing, cursor.offset..outgoing.message.length, may_pull)?;
+            cursor.offset = cargo.range.end;
+            self.send_part(rules, outgoing, cargo, cursor.met_bad_page, receipt);
+            if cursor.offset == outgoing.message.length {
                 return Ok(());
             }
+        }
+    }
+
+    #[inline(always)]
+    fn send_part(
+        &mut self,
+        rules: &Rules,
+        outgoing: &Outgoing,
+        cargo: Cargo,
+        met_bad_page: bool,
+        receipt: Option<u32>,
+    ) {
+        let (Cargo { range, carriage, room }, message) = (cargo, outgoing.message);
+        let part = Part { message, is_first: range.start == 0, range, datagram: None };
+        let (ends_request, fetches) = (part.is_last(), message.operation.fetches());
+        let asks_verdict = fetches || ends_request && outgoing.is_signaled;
+        let sent = Sent {
+            room,
+            fetches: if fetches { part.range.clone() } else { 0..0 },
+            ends_request,
+            asks_verdict,
+        };
+        let rnr_retry = rules.attributes().rnr_retry;
+        self.publish(&Descriptor { part, carriage, asks_verdict, rnr_retry, met_bad_page, receipt }, sent);
+        if asks_verdict && !fetches && self.in_flight.len() == 1 && self.habit.sent() {
+            self.end.moment.begin();
         }
     }
 
@@ -173,14 +208,14 @@ impl Outbound {
         outgoing: &Outgoing,
         rest: Range<u32>,
         may_pull: bool,
-    ) -> Result<(Range<u32>, Carriage, Range<u32>), Snag> {
+    ) -> Result<Cargo, Snag> {
         let (start, left) = (rest.start, rest.end - rest.start);
         let operation = outgoing.message.operation;
         let is_read = matches!(operation, Operation::Read(_));
         if left as usize <= if is_read { 0 } else { SLOT_BYTES } {
-            let mut bytes = [0; SLOT_BYTES];
-            gather(rules, outgoing, rest.clone(), Span::of(&mut bytes))?;
-            return Ok((rest, Carriage::Slot(bytes), 0..0));
+            let mut words = [0; 4];
+            gather(rules, outgoing, rest.clone(), Span::of_words(&mut words))?;
+            return Ok(Cargo { range: rest, carriage: Carriage::Slot(words), room: 0..0 });
         }
         if left > COPIED_BYTES
             && may_pull
@@ -189,11 +224,8 @@ impl Outbound {
             && let Some(piece) = rules.first_piece(outgoing, start..start + left.min(VISIT_BYTES))
             && piece.length > COPIED_BYTES
         {
-            return Ok((
-                start..start + piece.length,
-                Carriage::Pull { key: piece.key, address: piece.address },
-                0..0,
-            ));
+            let carriage = Carriage::Pull { key: piece.key, address: piece.address };
+            return Ok(Cargo { range: start..start + piece.length, carriage, room: 0..0 });
         }
         let length = left.min(PART_BYTES).min(self.room.capacity() / 3);
         let room = self.room.take(length).ok_or(Snag::Full)?;
@@ -201,7 +233,7 @@ impl Outbound {
             // The lane is closed after a failure, so the room need not be given back.
             gather(rules, outgoing, start..start + length, self.lane.room(room.start, room.len()))?;
         }
-        Ok((start..start + length, Carriage::Room { at: room.start }, room))
+        Ok(Cargo { range: start..start + length, carriage: Carriage::Room { at: room.start }, room })
     }
 
     #[inline]
@@ -223,7 +255,7 @@ impl Outbound {
             gather(rules, outgoing, 0..length, payload)?;
             (Carriage::Room { at: room.start }, room)
         } else {
-            self.load(rules, outgoing, 0..length, false).map(|(_, carriage, room)| (carriage, room))?
+            self.load(rules, outgoing, 0..length, false).map(|cargo| (cargo.carriage, cargo.room))?
         };
         let datagram =
             Datagram { qkey: to.qkey, service_level: to.vector.service_level, has_grh: route.is_some() };
@@ -236,6 +268,7 @@ impl Outbound {
             asks_verdict: false,
             rnr_retry: Default::default(),
             met_bad_page: false,
+            receipt: None,
         };
         self.publish(&descriptor, Sent { room, fetches: 0..0, ends_request: false, asks_verdict: false });
         Ok(())
@@ -246,7 +279,7 @@ impl Outbound {
         if self.in_flight.len() < self.lane.terms.slots as usize { Ok(()) } else { Err(Snag::Full) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn publish(&mut self, descriptor: &Descriptor, sent: Sent) {
         let ring = self.lane.ring();
         ring.publish(self.collected.wrapping_add(self.in_flight.len() as u32), &descriptor.encode());
@@ -263,21 +296,43 @@ impl Outbound {
         // Read first: a verdict given before a death is then sure to be seen.
         let is_alive = self.responder.is_alive();
         let verdict = self.lane.control().verdict();
+        let has_moved = self.settle_up_to(verdict.consumed, rules);
+        if has_moved {
+            self.habit.read_verdict();
+        }
+        match verdict.released {
+            Some(code) => Err(Release::from_code(code)),
+            None if is_alive => Ok(has_moved),
+            None => Err(Release::Gone),
+        }
+    }
+
+    /// Takes a verdict that came by `reply`, the responder's own lane. It may be an old one.
+    #[inline]
+    pub fn take_receipt(&mut self, consumed: u32, reply: &Arc<End>, rules: &mut Rules) {
+        self.end.expect_replies_on(reply);
+        if consumed.wrapping_sub(self.collected) as usize <= self.in_flight.len() {
+            self.settle_up_to(consumed, rules);
+            if self.is_idle() {
+                self.habit.got_receipt();
+            }
+        }
+    }
+
+    #[inline]
+    fn settle_up_to(&mut self, consumed: u32, rules: &mut Rules) -> bool {
         let before = self.collected;
-        while self.collected != verdict.consumed
+        while self.collected != consumed
             && !rules.has_failed_send()
             && let Some(sent) = self.in_flight.pop_front()
         {
             self.settle(rules, &sent);
             self.collected = self.collected.wrapping_add(1);
             self.full_since = None;
+            self.end.moment.end();
         }
         self.note();
-        match verdict.released {
-            Some(code) => Err(Release::from_code(code)),
-            None if is_alive => Ok(self.collected != before),
-            None => Err(Release::Gone),
-        }
+        self.collected != before
     }
 
     #[inline]
@@ -295,6 +350,7 @@ impl Outbound {
     }
 
     /// Copies what a READ or an atomic fetched into its request's memory.
+    #[inline(never)]
     fn bring_home(&self, rules: &Rules, sent: &Sent) -> Option<()> {
         let mut answer = self.lane.ring().answer(self.collected).to_ne_bytes();
         let fetched = if sent.room.is_empty() {
@@ -313,7 +369,7 @@ impl Outbound {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn gather(rules: &Rules, outgoing: &Outgoing, range: Range<u32>, into: Span) -> Result<(), Snag> {
     let pass = rules.qp.node.pass();
     let mut memory = Spans::new();

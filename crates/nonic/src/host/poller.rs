@@ -47,6 +47,8 @@ pub struct Poller {
 #[derive(Default)]
 struct State {
     is_leased: bool,
+    /// Its watch may be another CQ's by now.
+    is_closed: bool,
     /// The count of polls when the CQ was last without a lease or was armed.
     streak_began: u32,
     /// How many polls in a row have found nothing.
@@ -78,6 +80,7 @@ impl Poller {
     /// Its CQ has no QP left.
     pub fn close(&self) {
         self.step_back();
+        self.state.lock().is_closed = true;
         self.node.host.pollers.remove(self);
         self.node.cqs.give_back(self.id.into());
     }
@@ -114,21 +117,26 @@ impl Poller {
     fn serve(&self, state: &mut State) -> bool {
         let now = self.polls.load(Relaxed);
         let mut is_busy = false;
-        state.watched.retain_mut(|(end, last_news)| {
-            if end.has_news() {
-                end.serve();
+        for (end, last_news) in &mut state.watched {
+            if let Some(with_news) = end.with_news() {
+                with_news.serve();
                 (is_busy, *last_news) = (true, now);
-            } else if now.wrapping_sub(*last_news) > UNWATCH_AFTER {
-                end.unwatch();
-                return false;
             }
-            true
-        });
+        }
+        if now.is_multiple_of(UNWATCH_AFTER) {
+            Self::unwatch_quiet(state, now);
+        }
         if !self.watch().ready.is_empty() {
             self.serve_ready(state);
             is_busy = true;
         }
         is_busy
+    }
+
+    #[cold]
+    fn unwatch_quiet(state: &mut State, now: u32) {
+        let is_quiet = |(_, last_news): &mut (Arc<End>, u32)| now.wrapping_sub(*last_news) >= UNWATCH_AFTER;
+        state.watched.extract_if(.., is_quiet).for_each(|(end, _)| end.unwatch());
     }
 
     #[inline(never)]
@@ -197,7 +205,10 @@ impl Poller {
 
     /// The service thread's turn.
     pub(super) fn cover(&self) {
-        self.serve(&mut self.state.lock());
+        let mut state = self.state.lock();
+        if !state.is_closed {
+            self.serve(&mut state);
+        }
     }
 
     /// Ends the lease, so that news wakes the service thread again.

@@ -1,5 +1,6 @@
 //! Getting a QP's sends to their responders, each by the best way that keeps their order.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nonic_os::span::Spans;
@@ -8,6 +9,7 @@ use nonic_proto::{Qpn, Transport};
 use super::by_qpn::ByQpn;
 use super::descriptor::SLOT_BYTES;
 use super::direct::{self, Undone};
+use super::end::End;
 use super::lane::Release;
 use super::outbound::{Cursor, Outbound, Snag};
 use super::peers::Target;
@@ -49,10 +51,12 @@ pub struct Transmitter {
     shut_out_since: Option<Instant>,
     responder_cannot_pull: bool,
     has_greeted: bool,
+    has_closed_lane: bool,
+    receipt: Option<u32>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Step {
+pub enum Step {
     /// Ask the rules for the next send, which may be the same one.
     Moved,
     Blocked,
@@ -64,13 +68,39 @@ impl Transmitter {
         Ok(())
     }
 
+    /// `receipt` is for any frames that go to a connected peer.
     #[inline]
-    pub fn transmit(&mut self, rules: &mut Rules) {
+    pub fn transmit(&mut self, rules: &mut Rules, receipt: Option<u32>) {
+        self.receipt = receipt;
+        while let Some(outgoing) = rules.next_outgoing()
+            && self.push(rules, &outgoing)
+        {}
+        if rules.has_unissued() || self.waiting_on.is_some() {
+            self.transmit_any(rules);
+        }
+    }
+
+    /// The short way for a small two-sided message, which needs no choice made. Returns whether it went.
+    #[inline(always)]
+    fn push(&mut self, rules: &mut Rules, outgoing: &Outgoing) -> bool {
+        let message = &outgoing.message;
+        let suits = message.length as usize <= SLOT_BYTES && message.operation.takes_receive();
+        let lane = self.lanes.current().filter(|_| suits && rules.qp.transport.is_connected());
+        let has_gone = lane.is_some_and(|(_, lane)| lane.push(rules, outgoing, self.receipt).is_ok());
+        if has_gone {
+            rules.issue(outgoing);
+            self.cursor = Cursor::default();
+        }
+        has_gone
+    }
+
+    #[inline(never)]
+    fn transmit_any(&mut self, rules: &mut Rules) {
         loop {
             while let Some(outgoing) = rules.next_outgoing()
                 && self.advance(rules, &outgoing) == Step::Moved
             {}
-            let is_blocked = rules.has_unissued() && !rules.is_halted();
+            let is_blocked = (rules.has_unissued() || rules.is_draining()) && !rules.is_halted();
             if (is_blocked || self.waiting_on.is_some())
                 && self.await_verdicts(rules, is_blocked) == Step::Moved
             {
@@ -80,17 +110,16 @@ impl Transmitter {
         }
     }
 
-    /// A lane has a verdict.
+    /// Receipts do not name their lane, so they count only on the QP's first.
     #[inline]
-    pub fn hear(&mut self, responder: Qpn, rules: &mut Rules) {
-        self.collect(responder, rules);
-        self.transmit(rules);
+    pub fn take_receipt(&mut self, consumed: u32, reply: &Arc<End>, rules: &mut Rules) {
+        if let Some((_, lane)) = self.lanes.current().filter(|_| !self.has_closed_lane) {
+            lane.take_receipt(consumed, reply, rules);
+        }
     }
 
-    pub fn catch_up(&mut self, rules: &mut Rules) {
+    pub fn forget_dead_peer(&mut self) {
         self.target.take_if(|target| !target.peer.is_alive());
-        self.collect_all(rules);
-        self.transmit(rules);
     }
 
     pub fn collect_all(&mut self, rules: &mut Rules) {
@@ -99,7 +128,7 @@ impl Transmitter {
 
     pub fn close(&mut self, node: &Node) {
         self.lanes.take_all().for_each(|lane| lane.close(node));
-        *self = Self::default();
+        *self = Self { has_closed_lane: true, ..Self::default() };
     }
 
     /// Whatever blocks a send is on the lane that was used last.
@@ -124,7 +153,7 @@ impl Transmitter {
     }
 
     #[inline]
-    fn collect(&mut self, responder: Qpn, rules: &mut Rules) -> Step {
+    pub fn collect(&mut self, responder: Qpn, rules: &mut Rules) -> Step {
         match self.lanes.get(responder).map(|lane| lane.collect(rules)) {
             None | Some(Ok(false)) => Step::Blocked,
             Some(Ok(true)) => Step::Moved,
@@ -145,6 +174,7 @@ impl Transmitter {
     }
 
     fn close_lane(&mut self, responder: Qpn, node: &Node) {
+        self.has_closed_lane = true;
         self.waiting_on.take_if(|blocker| *blocker == responder);
         self.lanes.remove(responder).into_iter().for_each(|lane| lane.close(node));
     }
@@ -210,7 +240,7 @@ impl Transmitter {
             return self.connect_lane(rules, outgoing);
         };
         self.cursor.is_on_lane = true;
-        match lane.send(rules, outgoing, &mut self.cursor, !self.responder_cannot_pull) {
+        match lane.send(rules, outgoing, &mut self.cursor, !self.responder_cannot_pull, self.receipt) {
             Ok(()) => {
                 rules.issue(outgoing);
                 self.cursor = Cursor::default();

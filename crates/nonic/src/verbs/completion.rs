@@ -39,6 +39,7 @@ impl Completion {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
 pub enum Status {
     Success = 0,
     LocalLength = 1,
@@ -55,6 +56,7 @@ pub enum Status {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
 pub enum Opcode {
     Send = 0,
     Write = 1,

@@ -187,7 +187,7 @@ pub(crate) type HeldEvent = Option<Arm>;
 
 impl CqCore {
     /// If there is a `hold`, an event that the entry raises goes there and not to the channel.
-    #[inline]
+    #[inline(always)]
     pub fn push(&self, entry: Entry, hold: Option<&mut HeldEvent>) -> std::result::Result<(), Overrun> {
         let mut queue = self.queue.lock();
         if queue.is_overrun || queue.entries.len() >= queue.capacity {
@@ -228,6 +228,7 @@ impl CqCore {
         }
     }
 
+    #[inline(never)]
     fn announce(&self, queue: &mut Queue) {
         queue.armed = None;
         self.poller.set_armed(false);

@@ -247,7 +247,7 @@ impl Pass<'_> {
     }
 
     /// Adds to `spans` the bytes `range` of a request's memory. Pieces outside it are not checked.
-    #[inline]
+    #[inline(always)]
     pub fn resolve<'a>(
         &'a self,
         sges: &[Sge],
@@ -256,12 +256,22 @@ impl Pass<'_> {
         access: Access,
         spans: &mut Spans<'a>,
     ) -> Option<()> {
-        for sge in clip(sges, range) {
+        let mut add = |sge: Sge| {
             let (key, iova, length) = (sge.key.0, sge.address, sge.length.into());
-            spans.push(self.span(Claim { key, pd, through: None, access, iova, length })?);
+            self.span(Claim { key, pd, through: None, access, iova, length }).map(|span| spans.push(span))
+        };
+        match *sges {
+            [only] if range.start == 0 && (1..=only.length).contains(&range.end) => {
+                add(Sge { length: range.end, ..only })
+            }
+            _ => resolve_each(sges, range, &mut add),
         }
-        Some(())
     }
+}
+
+#[inline(never)]
+fn resolve_each(sges: &[Sge], range: Range<u32>, add: &mut impl FnMut(Sge) -> Option<()>) -> Option<()> {
+    clip(sges, range).try_for_each(add)
 }
 
 /// The pieces of `sges` that hold the bytes `range` of their whole.

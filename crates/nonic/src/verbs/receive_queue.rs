@@ -10,14 +10,21 @@ use crate::error::{Error, Result, require};
 pub struct ReceiveQueue {
     pub depth: u32,
     pub max_sges: u32,
-    /// Each request's ID, and how many of `sges` are its own.
-    requests: VecDeque<(u64, usize)>,
-    sges: VecDeque<Sge>,
+    requests: VecDeque<Posted>,
+    /// The SGEs after each request's first.
+    further_sges: VecDeque<Sge>,
+}
+
+struct Posted {
+    id: u64,
+    /// Empty for a request that has none.
+    first_sge: Sge,
+    further_sges: usize,
 }
 
 impl ReceiveQueue {
     pub fn new(depth: u32, max_sges: u32) -> Self {
-        Self { depth, max_sges, requests: VecDeque::new(), sges: VecDeque::new() }
+        Self { depth, max_sges, requests: VecDeque::new(), further_sges: VecDeque::new() }
     }
 
     pub fn len(&self) -> usize {
@@ -30,17 +37,24 @@ impl ReceiveQueue {
         if self.requests.len() >= self.depth as usize {
             return Err(Error::new(Errno::NOMEM, "the receive queue is full"));
         }
-        self.requests.push_back((id, sges.len()));
-        sges.iter().for_each(|sge| self.sges.push_back(*sge));
+        let (first, further) =
+            sges.split_first().map_or((Sge::default(), &[][..]), |(first, further)| (*first, further));
+        self.requests.push_back(Posted { id, first_sge: first, further_sges: further.len() });
+        if !further.is_empty() {
+            self.further_sges.extend(further);
+        }
         Ok(())
     }
 
     /// Removes the oldest request, leaving its pieces in `sges`.
     #[inline]
     pub fn take(&mut self, sges: &mut Vec<Sge>) -> Option<u64> {
-        let (id, count) = self.requests.pop_front()?;
+        let posted = self.requests.pop_front()?;
         sges.clear();
-        sges.extend(std::iter::from_fn(|| self.sges.pop_front()).take(count));
-        Some(id)
+        sges.push(posted.first_sge);
+        if posted.further_sges > 0 {
+            sges.extend(self.further_sges.drain(..posted.further_sges));
+        }
+        Some(posted.id)
     }
 }

@@ -16,7 +16,10 @@ pub struct Sge {
 
 #[inline]
 pub fn total_length(sges: &[Sge]) -> u64 {
-    sges.iter().map(|sge| u64::from(sge.length)).sum()
+    match sges {
+        [only] => only.length.into(),
+        _ => sges.iter().map(|sge| u64::from(sge.length)).sum(),
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -116,6 +119,7 @@ pub enum Tag {
 
 /// Four bytes, in the order that they travel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(align(4))]
 pub struct Immediate(pub [u8; 4]);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -142,7 +142,9 @@ impl Change {
         }
         let refuse =
             |why: String| Err(Error::invalid(format!("{transport:?} QP from {from:?} to {to:?}: {why}")));
-        let Some((required, optional)) = masks(from, to) else { return refuse("no such transition".into()) };
+        let Some((required, optional)) = masks(transport, from, to) else {
+            return refuse("no such transition".into());
+        };
         let (required, optional) = (required & known_to(transport), optional & known_to(transport));
         let (missing, extra) = (required - self.mask, self.mask - required - optional - Mask::STATE);
         if !missing.is_empty() {
@@ -170,12 +172,12 @@ impl Change {
 
 /// The least that a transition needs.
 pub(crate) fn required(transport: Transport, from: State, to: State) -> Mask {
-    masks(from, to).unwrap_or_default().0 & known_to(transport) | Mask::STATE
+    masks(transport, from, to).unwrap_or_default().0 & known_to(transport) | Mask::STATE
 }
 
 /// What a transition requires and what else it allows, for a QP that had every attribute
 /// (InfiniBand specification, 11.2.4.2).
-fn masks(from: State, to: State) -> Option<(Mask, Mask)> {
+fn masks(transport: Transport, from: State, to: State) -> Option<(Mask, Mask)> {
     use {Mask as M, State::*};
     let identity = M::PKEY_INDEX | M::PORT | M::ACCESS_FLAGS | M::QKEY;
     let sending = M::TIMEOUT | M::RETRY_CNT | M::RNR_RETRY | M::MAX_QP_RD_ATOMIC;
@@ -192,7 +194,10 @@ fn masks(from: State, to: State) -> Option<(Mask, Mask)> {
         (Rtr, Rts) => (sending | M::SQ_PSN, live | M::CUR_STATE),
         (Rts | Sqd, Rts) => (M::empty(), live | M::CUR_STATE),
         (Rts, Sqd) => (M::empty(), M::EN_SQD_ASYNC_NOTIFY),
-        (Sqd, Sqd) => (M::empty(), identity | sending | live | M::AV | M::MAX_DEST_RD_ATOMIC),
+        (Sqd, Sqd) => {
+            let port = if transport == Transport::Rc { M::PORT } else { M::empty() };
+            (M::empty(), port | M::PKEY_INDEX | sending | live | M::AV | M::MAX_DEST_RD_ATOMIC)
+        }
         (Sqe, Rts) => (M::empty(), M::CUR_STATE | M::ACCESS_FLAGS | M::QKEY),
         _ => return None,
     })

@@ -84,7 +84,7 @@ impl Intake {
 
     /// Checks a message against the QP, and says what it needs of the key table. An empty READ or
     /// WRITE names no memory, so its key is not looked up.
-    #[inline]
+    #[inline(always)]
     pub fn admit(&self, sender: &Sender, message: &Message) -> Result<Option<Claim>, Nak> {
         // Packets cut to another MTU have the wrong length, unless one packet holds the message.
         let is_miscut = self.mtu != sender.mtu && message.length > self.mtu.min(sender.mtu).bytes();

@@ -45,7 +45,7 @@ impl Rules<'_> {
 
     /// The send that the link is to work on, until it calls `issue`. Binds and invalidations are
     /// done here, once everything before them has completed.
-    #[inline]
+    #[inline(always)]
     pub fn next_outgoing(&mut self) -> Option<Outgoing> {
         loop {
             let (sends, attributes) = (&self.queues.sends, &self.queues.attributes);
@@ -93,6 +93,12 @@ impl Rules<'_> {
     #[inline]
     pub fn has_unissued(&self) -> bool {
         self.queues.sends.issued < self.queues.sends.entries.len()
+    }
+
+    /// Whether SQD is waiting for sends that have begun, signalled or not.
+    #[inline]
+    pub fn is_draining(&self) -> bool {
+        self.queues.attributes.state == State::Sqd && self.queues.sends.started > 0
     }
 
     /// The send that the next verdict is about.
@@ -171,7 +177,7 @@ impl Rules<'_> {
     }
 
     /// Adds to `spans` the bytes `range` of the send's own memory, if its keys allow the access.
-    #[inline]
+    #[inline(always)]
     pub fn local_memory<'a>(
         &'a self,
         pass: &'a Pass,

@@ -88,7 +88,7 @@ impl Rules<'_> {
     }
 
     /// Checks a part, and adds to `spans` the memory that its bytes go to or come from.
-    #[inline]
+    #[inline(always)]
     pub fn open<'p>(
         &mut self,
         pass: &'p Pass,
@@ -106,7 +106,7 @@ impl Rules<'_> {
             Err(nak) => return Err(self.refuse_request(nak)),
             Ok(None) => {}
             Ok(Some(claim)) => {
-                let whole = pass.span(claim).ok_or_else(|| self.refuse_memory(message))?;
+                let whole = pass.span(claim).ok_or_else(|| self.refuse_memory(message.operation))?;
                 spans.push(whole.split(part.range.end as usize).0.split(part.range.start as usize).1);
             }
         }
@@ -127,7 +127,7 @@ impl Rules<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn open_receive<'p>(
         &mut self,
         pass: &'p Pass,
@@ -140,10 +140,10 @@ impl Rules<'_> {
         }
         let pd = self.qp.srq.as_ref().map_or(self.qp.pd, |srq| srq.pd);
         pass.resolve(sges, part.range.clone(), pd, Access::LOCAL_WRITE, spans)
-            .ok_or_else(|| self.refuse_memory(&part.message))
+            .ok_or_else(|| self.refuse_memory(part.message.operation))
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_receive(&mut self) -> bool {
         let queues = &mut *self.queues;
         if queues.arrival.receive.is_none() {
@@ -174,7 +174,7 @@ impl Rules<'_> {
     }
 
     /// Every byte of the message has been moved. The caller no longer holds its pass.
-    #[inline]
+    #[inline(always)]
     pub fn finish(&mut self, sender: &Sender, part: &Part) -> Result<(), Refusal> {
         let (qp, message) = (self.qp, &part.message);
         let tag = message.operation.tag();
@@ -218,8 +218,8 @@ impl Rules<'_> {
 
     /// The message may not touch the memory that it is meant for, or that memory has been unmapped.
     #[cold]
-    pub fn refuse_memory(&mut self, message: &Message) -> Refusal {
-        match message.operation {
+    pub fn refuse_memory(&mut self, operation: Operation) -> Refusal {
+        match operation {
             Operation::Send(_) => {
                 self.halt(Nak::OperationalError, ReceiveFault::Completion(Status::LocalProtection))
             }

@@ -67,7 +67,7 @@ impl Queues {
 
     #[inline]
     pub(super) fn is_halted(&self) -> bool {
-        self.send_fault.is_some() || self.receive_fault.is_some() || self.lost_completion
+        self.send_fault.is_some() | self.receive_fault.is_some() | self.lost_completion
     }
 
     pub(super) fn has_only_send_fault(&self) -> bool {
