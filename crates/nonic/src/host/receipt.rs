@@ -107,7 +107,8 @@ mod tests {
             }
             waits
         };
-        assert_eq!((0..10_000).filter(|_| exchange(false)).count(), 19);
+        let waits: Vec<u32> = (0..4000).filter(|_| exchange(false)).collect();
+        assert_eq!(waits, [0, 2, 6, 14, 30, 62, 126, 254, 510, 1022, 2046, 3070]);
         assert!((0..10_000).map(|_| exchange(true)).collect::<Vec<_>>()[1024..].iter().all(|waits| *waits));
     }
 }
