@@ -2,7 +2,7 @@
 
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{
@@ -49,7 +49,14 @@ impl Socket {
     }
 
     pub fn is_same_user(&self) -> bool {
-        net::sockopt::socket_peercred(self).is_ok_and(|peer| peer.uid == rustix::process::geteuid())
+        // A peer outside this PID namespace has the ID 0, which rustix's credentials cannot hold.
+        let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+        let (place, mut size) = ((&raw mut peer).cast(), size_of_val(&peer) as libc::socklen_t);
+        // SAFETY: `place` has `size` writable bytes.
+        let failed = unsafe {
+            libc::getsockopt(self.0.as_raw_fd(), libc::SOL_SOCKET, libc::SO_PEERCRED, place, &mut size)
+        };
+        failed == 0 && peer.uid == rustix::process::geteuid().as_raw()
     }
 
     pub fn send(&self, message: &[u8], descriptor: Option<BorrowedFd>) -> Result<(), Errno> {
