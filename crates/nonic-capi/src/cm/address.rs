@@ -42,7 +42,7 @@ impl Address {
                     let port = u64::from_be(from.sib_sid & from.sib_sid_mask) & RDMA_IB_IP_PORT_MASK;
                     ((Ipv6Addr::from(from.sib_addr.raw), port as u16).into(), true)
                 }
-                _ => return Err(Errno::AFNOSUPPORT),
+                _ => return Err(Errno::INVAL),
             };
             Ok(Self { socket, is_gid })
         }
