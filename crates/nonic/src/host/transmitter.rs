@@ -75,7 +75,7 @@ impl Transmitter {
         while let Some(outgoing) = rules.next_outgoing()
             && self.push(rules, &outgoing)
         {}
-        if rules.has_unissued() || self.waiting_on.is_some() {
+        if rules.has_unissued() || rules.is_draining() || self.waiting_on.is_some() {
             self.transmit_any(rules);
         }
     }
