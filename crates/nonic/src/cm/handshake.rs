@@ -75,12 +75,16 @@ impl Id {
     /// The passive end's QP has had data, so the connection stands though the last word is missing.
     pub fn notify_data_arrived(&self) -> Result<()> {
         let mut state = self.lock()?;
-        match self.end.command(&mut state, Command::DataArrived) {
+        // The QP's events stay held until the notice that brings ESTABLISHED, so the phase is only noted.
+        let request = Request::Command { end: self.end.id, command: Command::DataArrived };
+        match self.end.node.agent.call(&request) {
+            Ok(_) => state.phase = Some(Phase::Open),
             Err(Refusal::WrongState) if state.phase == Some(Phase::Open) => {
-                Err(Error::new(Errno::ISCONN, "the connection is established"))
+                return Err(Error::new(Errno::ISCONN, "the connection is established"));
             }
-            outcome => Ok(outcome?),
+            Err(refusal) => return Err(refusal.into()),
         }
+        Ok(())
     }
 
     /// Flushes the QP. Each end gets one DISCONNECTED event, whoever disconnects first.
