@@ -35,6 +35,9 @@ impl Id {
     pub fn accept(&self, parameters: &Parameters) -> Result<()> {
         let (end, mut state) = (&self.end, self.lock()?);
         require(state.stage == Stage::Requested, "the ID has no request to accept")?;
+        // On Linux this is found only in sending the reply, and a reply that fails rejects.
+        let fits = state.check_fits(&parameters.private_data, PrivateData::Reply);
+        fits.inspect_err(|_| end.give_up(&mut state))?;
         let offer = state.offer(
             parameters,
             PrivateData::Reply,
@@ -90,6 +93,10 @@ impl Id {
     /// Flushes the QP. Each end gets one DISCONNECTED event, whoever disconnects first.
     pub fn disconnect(&self) -> Result<()> {
         let (end, mut state) = (&self.end, self.lock()?);
+        // Programs that tidy up disconnect every ID, and Linux lets a listener go on.
+        if state.stage == Stage::Listening {
+            return Ok(());
+        }
         require(state.transport.is_connected(), "a datagram ID has no connection")?;
         state.joined.iter().chain(&state.managed).for_each(|qp| end.fail_qp(qp));
         require(state.phase.is_some(), "the ID has no connection")?;
