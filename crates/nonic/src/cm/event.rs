@@ -1,5 +1,6 @@
 //! Event channels, and what reading an event does.
 
+use std::fmt;
 use std::sync::Arc;
 
 use nonic_os::Errno;
@@ -46,6 +47,7 @@ pub struct Event {
     pub parameters: Option<Parameters>,
 }
 
+#[derive(Debug)]
 pub enum EventKind {
     AddressResolved,
     AddressError(Errno),
@@ -131,6 +133,12 @@ impl Request {
 
     fn end(&self) -> &Arc<End> {
         self.0.as_ref().expect("present until it becomes an ID")
+    }
+}
+
+impl fmt::Debug for Request {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Request").finish_non_exhaustive()
     }
 }
 
