@@ -1,0 +1,253 @@
+//! A private fabric, its members, and ways to wait that hold on a loaded machine.
+
+pub mod cm;
+mod endpoint;
+mod memory;
+mod request;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::thread;
+use std::time::{Duration, Instant};
+
+pub use nonic::raw::Transport::{Rc, Uc, Ud};
+pub use nonic::raw::*;
+pub use nonic::settings::Link;
+use nonic::settings::Settings;
+
+pub use self::endpoint::*;
+pub use self::memory::*;
+pub use self::request::*;
+
+pub const KIB: usize = 1 << 10;
+pub const MIB: usize = 1 << 20;
+
+/// Either side of each length at which some link changes how a message travels.
+#[rustfmt::skip]
+pub const SIZES: [usize; 24] = [
+    0, 1, 7, 8, 9, 31, 32, 33, 255, 4095, 4096, 4097,
+    16 * KIB - 1, 16 * KIB, 16 * KIB + 1, 32 * KIB - 1, 32 * KIB, 32 * KIB + 1,
+    300 * KIB + 5, MIB - 1, MIB, MIB + 1, MIB + 16 * KIB + 1, 3 * MIB + 33,
+];
+
+/// One length from each of the wider bands between those.
+pub const FEW_SIZES: [usize; 4] = [8, 1000, 12 * KIB, 300 * KIB];
+
+const PATIENCE: Duration = Duration::from_secs(60);
+const AGENT_IDLE: Duration = Duration::from_millis(500);
+
+pub struct Testbed(Settings);
+
+impl Testbed {
+    pub fn new(configure: fn(&mut Settings)) -> Self {
+        let mut settings = Settings::default();
+        settings.fabric = format!("conformance-{}-{}", std::process::id(), unique()).parse().unwrap();
+        configure(&mut settings);
+        Self(settings)
+    }
+
+    /// Joins the fabric as another process would.
+    pub fn member(&self) -> Member {
+        let device = until("the fabric's agent", || {
+            if let Ok(agent) = Agent::bind(self.0.fabric_id()) {
+                thread::spawn(move || agent.run(AGENT_IDLE));
+            }
+            match Device::open(&self.0) {
+                // The agent had been idle, and has just ended.
+                Err(error) if error.errno() == Errno::NODEV => None,
+                opened => Some(opened.unwrap()),
+            }
+        });
+        Member::open(device)
+    }
+
+    pub fn members(&self) -> (Member, Member) {
+        (self.member(), self.member())
+    }
+
+    /// Two QPs of new members, in RTS and connected to each other.
+    pub fn pair(&self, transport: Transport) -> (Endpoint, Endpoint) {
+        self.member().pair(&self.member(), transport)
+    }
+}
+
+/// A context and a PD of one member of the fabric.
+#[derive(Clone)]
+pub struct Member {
+    pub device: Arc<Device>,
+    pub context: Arc<Context>,
+    pub pd: Arc<Pd>,
+}
+
+impl Member {
+    pub fn open(device: Arc<Device>) -> Self {
+        let context = Context::new(&device).unwrap();
+        Self { pd: Pd::new(&context).unwrap(), context, device }
+    }
+
+    pub fn with_other_pd(&self) -> Self {
+        Self { pd: Pd::new(&self.context).unwrap(), ..self.clone() }
+    }
+
+    pub fn cq(&self, capacity: u32) -> Arc<Cq> {
+        Cq::new(&self.context, CqOptions { capacity, cookie: cookie(), ..CqOptions::default() }).unwrap()
+    }
+
+    pub fn watched_cq(&self, capacity: u32) -> WatchedCq {
+        let (channel, cookie) = (CompletionChannel::new(&self.context).unwrap(), cookie());
+        let options = CqOptions { capacity, channel: Some(channel.clone()), cookie, ..CqOptions::default() };
+        WatchedCq { cq: Cq::new(&self.context, options).unwrap(), channel, cookie }
+    }
+
+    pub fn port(&self) -> &Port {
+        self.device.port()
+    }
+
+    pub fn ip(&self) -> IpAddr {
+        self.port().gids()[1].to_ip()
+    }
+
+    /// The plainest address that the link allows.
+    pub fn vector_to(&self, peer: &Member) -> AddressVector {
+        let vector = self.global_vector_to(peer, 1);
+        AddressVector { global: vector.global.filter(|_| self.port().link() != Link::InfiniBand), ..vector }
+    }
+
+    /// From this port's GID at `index` to the peer's.
+    pub fn global_vector_to(&self, peer: &Member, index: u8) -> AddressVector {
+        let destination = peer.port().gids()[usize::from(index)];
+        let route = GlobalRoute { destination, source_index: index, hop_limit: 64, ..GlobalRoute::default() };
+        AddressVector { port: 1, lid: peer.port().lid(), global: Some(route), ..AddressVector::default() }
+    }
+
+    /// A link-local GID that no port has.
+    pub fn vacant_gid(&self) -> Gid {
+        Gid::link_local(Guid(self.port().guid().0 ^ 1))
+    }
+
+    pub fn vector_to_nobody(&self) -> AddressVector {
+        let route = GlobalRoute { destination: self.vacant_gid(), ..GlobalRoute::default() };
+        let global = (self.port().link() != Link::InfiniBand).then_some(route);
+        AddressVector { port: 1, lid: Lid(0x1234), global, ..AddressVector::default() }
+    }
+
+    #[track_caller]
+    pub fn assert_event(&self, kind: AsyncKind, cookie: Cookie) {
+        assert_eq!(self.event(), AsyncEvent { kind, cookie });
+    }
+
+    #[track_caller]
+    pub fn event(&self) -> AsyncEvent {
+        until("an asynchronous event", || self.context.events().wait(Duration::ZERO))
+    }
+
+    #[track_caller]
+    pub fn assert_no_event(&self) {
+        assert_eq!(self.context.events().wait(Duration::ZERO), None);
+    }
+}
+
+/// A CQ with a channel of its own.
+pub struct WatchedCq {
+    pub cq: Arc<Cq>,
+    pub channel: Arc<CompletionChannel>,
+    pub cookie: Cookie,
+}
+
+impl WatchedCq {
+    #[track_caller]
+    pub fn assert_event(&self) {
+        assert_eq!(until("a completion event", || self.channel.events().wait(Duration::ZERO)), self.cookie);
+    }
+
+    #[track_caller]
+    pub fn assert_no_event(&self) {
+        assert_eq!(self.channel.events().wait(PAUSE), None);
+    }
+}
+
+#[track_caller]
+pub fn until<T>(awaited: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
+    let began = Instant::now();
+    loop {
+        if let Some(outcome) = (0..8).find_map(|_| attempt()) {
+            return outcome;
+        }
+        assert!(began.elapsed() < PATIENCE, "gave up waiting for {awaited}");
+        thread::sleep((began.elapsed() / 8).min(Duration::from_millis(2)));
+    }
+}
+
+const PAUSE: Duration = Duration::from_millis(15);
+
+/// Gives something that must not happen the time to.
+pub fn pause() {
+    thread::sleep(PAUSE);
+}
+
+pub fn poll(cq: &Cq) -> Option<Completion> {
+    let mut polled = None;
+    cq.poll(1, |completion| polled = Some(*completion)).unwrap();
+    polled
+}
+
+#[track_caller]
+pub fn next(cq: &Cq) -> Completion {
+    until("a completion", || poll(cq))
+}
+
+/// The ID and status of each of the next `count` completions.
+#[track_caller]
+pub fn outcomes(cq: &Cq, count: usize) -> Vec<(u64, Status)> {
+    let mut outcomes = Vec::new();
+    while outcomes.len() < count {
+        let completion = next(cq);
+        outcomes.push((completion.id, completion.status));
+    }
+    outcomes
+}
+
+pub fn all(ids: impl IntoIterator<Item = u64>, status: Status) -> Vec<(u64, Status)> {
+    ids.into_iter().map(|id| (id, status)).collect()
+}
+
+pub fn errno<T>(result: Result<T>) -> Option<Errno> {
+    result.err().map(|error| error.errno())
+}
+
+#[track_caller]
+pub fn assert_refused<T>(result: Result<T>, expected: Errno) {
+    assert_eq!(errno(result), Some(expected));
+}
+
+/// Whether a program that waits in `poll(2)` on the descriptor would wake.
+pub fn is_readable(descriptor: impl std::os::fd::AsFd) -> bool {
+    use rustix::event::{PollFd, PollFlags, Timespec};
+    rustix::event::poll(&mut [PollFd::new(&descriptor, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
+}
+
+pub fn cookie() -> Cookie {
+    Cookie(unique())
+}
+
+fn unique() -> usize {
+    static MADE: AtomicUsize = AtomicUsize::new(1);
+    MADE.fetch_add(1, Relaxed)
+}
+
+/// SplitMix64.
+pub struct Random(pub u64);
+
+impl Random {
+    pub fn word(&mut self) -> u64 {
+        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+        mixed ^ mixed >> 31
+    }
+
+    pub fn below(&mut self, bound: usize) -> usize {
+        self.word() as usize % bound
+    }
+}

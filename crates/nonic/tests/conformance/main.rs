@@ -1,0 +1,51 @@
+//! The conformance suite: what the InfiniBand specification, the man pages and adapters have a
+//! device do, checked on every link.
+//!
+//! A case is a function of a [`harness::Testbed`], and is named for the rule that it checks. It
+//! learns its peers' addresses from their ports, so a new link needs only a row in the table below.
+//! No case asserts that anything is fast.
+
+/// Makes a test of each case on each link, named `topic::link::case`.
+macro_rules! on_every_link {
+    ($($case:ident),* $(,)?) => {
+        on_every_link!(@table [$($case)*]
+            ib => |settings| settings.link = Link::InfiniBand,
+            roce => |settings| settings.link = Link::Roce,
+            two_copy => |settings| settings.two_copy = Switch(true),
+        );
+    };
+    (@table $cases:tt $($link:ident => $configure:expr,)*) => {
+        $(on_every_link!(@row $cases $link $configure);)*
+    };
+    (@row [$($case:ident)*] $link:ident $configure:expr) => {
+        mod $link {
+            use nonic::settings::*;
+            $(#[test]
+            fn $case() {
+                super::$case(&crate::harness::Testbed::new($configure));
+            })*
+        }
+    };
+}
+
+mod harness;
+
+mod cm_addressing;
+mod cm_handshake;
+mod cm_rules;
+mod cm_teardown;
+mod cqs;
+mod datagrams;
+mod errors;
+mod limits;
+mod ordering;
+mod posting;
+mod progress;
+mod regions;
+mod retries;
+mod revocation;
+mod srqs;
+mod states;
+mod transfers;
+mod unreliable;
+mod windows;
