@@ -12,12 +12,13 @@ pub struct Doorbell {
     rings: AtomicU32,
     /// Only the waiter clears this. A ringer that did, and then died, would silence the others.
     asleep: AtomicU32,
+    answered: AtomicU32,
     #[cfg(loom)]
     futex: (loom::sync::Mutex<()>, loom::sync::Condvar),
 }
 
 /// How often the doorbell had rung when its waiter last began to look for work.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Heard(u32);
 
 impl Doorbell {
@@ -31,7 +32,14 @@ impl Doorbell {
 
     /// Call this before looking for work, and pass the result to `wait` afterwards.
     pub fn listen(&self) -> Heard {
-        Heard(self.rings.load(Acquire))
+        let rings = self.rings.load(Acquire);
+        self.answered.store(rings, Relaxed);
+        Heard(rings)
+    }
+
+    /// What the waiter last heard. If a ring leaves this unchanged, its process is not running.
+    pub fn last_answer(&self) -> Heard {
+        Heard(self.answered.load(Relaxed))
     }
 
     /// Sleeps unless the doorbell has rung since `heard`. It may return early.

@@ -1,7 +1,7 @@
 //! The retry clock of a reliable request that no QP hears.
 //!
 //! Nothing is lost on this link, so the clock runs only while the responder's QP is missing, in the
-//! wrong state or connected elsewhere. A responder that is merely slow or stopped does not start it.
+//! wrong state or connected elsewhere, and its process has had the chance to mend that.
 
 use std::time::{Duration, Instant};
 
@@ -16,9 +16,21 @@ const ABSENT_TIMEOUT: Duration = Duration::from_millis(125);
 
 pub struct Silence {
     began: Instant,
+    last_attempt: Instant,
+    /// When the clock would have started had it never been held.
+    counts_from: Instant,
     alarm: Instant,
     /// Once the last retry has gone unheard, when its time-out ends.
     expires: Option<Instant>,
+}
+
+/// The responder's process, since the last attempt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Presence {
+    Running,
+    /// Stopped, starved, or yet to play its part in a handshake.
+    Excused,
+    Absent,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -31,7 +43,7 @@ pub enum Wait {
 
 impl Silence {
     pub fn new(now: Instant) -> Self {
-        Self { began: now, alarm: now, expires: None }
+        Self { began: now, last_attempt: now, counts_from: now, alarm: now, expires: None }
     }
 
     /// Whether an adapter would still send the request again.
@@ -39,13 +51,27 @@ impl Silence {
         self.expires.is_none()
     }
 
-    /// Called after each attempt that was not heard.
-    pub fn wait(&mut self, now: Instant, timeout: AckTimeout, retries: RetryCount, is_absent: bool) -> Wait {
+    /// Called after each attempt that was not heard. `presence` is asked only if an alarm is due.
+    pub fn wait(
+        &mut self,
+        now: Instant,
+        timeout: AckTimeout,
+        retries: RetryCount,
+        presence: impl FnOnce() -> Presence,
+    ) -> Wait {
         if now < self.alarm {
             return Wait::On;
         }
-        let timeout = timeout.duration().or(is_absent.then_some(ABSENT_TIMEOUT));
-        let last_retry = timeout.map(|timeout| self.began + timeout * retries.get().into());
+        let since_attempt = now - std::mem::replace(&mut self.last_attempt, now);
+        let timeout = match presence() {
+            Presence::Running => timeout.duration(),
+            Presence::Absent => timeout.duration().or(Some(ABSENT_TIMEOUT)),
+            Presence::Excused => {
+                self.counts_from += since_attempt;
+                None
+            }
+        };
+        let last_retry = timeout.map(|timeout| self.counts_from + timeout * retries.get().into());
         if let Some((last_retry, timeout)) =
             last_retry.zip(timeout).filter(|(last_retry, _)| *last_retry <= now)
         {
@@ -61,19 +87,22 @@ impl Silence {
 
 #[cfg(test)]
 mod tests {
+    use super::Presence::*;
     use super::*;
 
+    const TIMEOUT: Duration = Duration::from_nanos(4096 << 14);
+
     /// When the retries ran out and when the request failed, if within a minute.
-    fn run(timeout: u8, retries: u8, is_absent: bool) -> Option<(Duration, Duration)> {
-        let began = Instant::now();
+    fn run(
+        timeout: u8,
+        retries: u8,
+        presence: impl Fn(Duration) -> Presence,
+    ) -> Option<(Duration, Duration)> {
+        let (began, timeout, retries) =
+            (Instant::now(), AckTimeout::new(timeout)?, RetryCount::saturating(retries));
         let (mut silence, mut now, mut spent) = (Silence::new(began), began, None);
         while now < began + Duration::from_secs(60) {
-            let wait = silence.wait(
-                now,
-                AckTimeout::new(timeout).unwrap(),
-                RetryCount::saturating(retries),
-                is_absent,
-            );
+            let wait = silence.wait(now, timeout, retries, || presence(now - began));
             spent = spent.or((!silence.has_retries()).then(|| now - began));
             match wait {
                 Wait::Until(alarm) => now = alarm,
@@ -86,15 +115,22 @@ mod tests {
 
     #[test]
     fn retries_run_out_when_they_would_on_an_adapter() {
-        let timeout = Duration::from_nanos(4096 << 14);
-        assert_eq!(run(14, 7, false), Some((7 * timeout, 8 * timeout)));
-        assert_eq!(run(14, 0, false), Some((Duration::ZERO, timeout)));
-        assert_eq!(run(14, 7, true), run(14, 7, false));
+        assert_eq!(run(14, 7, |_| Running), Some((7 * TIMEOUT, 8 * TIMEOUT)));
+        assert_eq!(run(14, 0, |_| Running), Some((Duration::ZERO, TIMEOUT)));
+        assert_eq!(run(14, 7, |_| Absent), Some((7 * TIMEOUT, 8 * TIMEOUT)));
     }
 
     #[test]
     fn no_timeout_waits_for_ever_only_on_a_live_process() {
-        assert_eq!(run(0, 7, false), None);
-        assert_eq!(run(0, 7, true).map(|(_, failed)| failed), Some(Duration::from_secs(1)));
+        assert_eq!(run(0, 7, |_| Running), None);
+        assert_eq!(run(0, 7, |_| Absent).map(|(_, failed)| failed), Some(Duration::from_secs(1)));
+    }
+
+    #[test]
+    fn the_clock_stands_while_the_responder_does() {
+        assert_eq!(run(1, 0, |_| Excused), None);
+        let stop = Duration::from_secs(10);
+        let (_, failed) = run(14, 7, |at| if at < stop { Excused } else { Running }).unwrap();
+        assert!((stop + 8 * TIMEOUT - LONGEST_PAUSE..=stop + 8 * TIMEOUT).contains(&failed), "{failed:?}");
     }
 }

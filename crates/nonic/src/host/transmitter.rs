@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use nonic_os::doorbell::Heard;
 use nonic_os::span::Spans;
 use nonic_proto::{Qpn, Transport};
 
@@ -13,7 +14,7 @@ use super::end::End;
 use super::lane::Release;
 use super::outbound::{Cursor, Outbound, Snag};
 use super::peers::Target;
-use super::silence::{Silence, Wait};
+use super::silence::{Presence, Silence, Wait};
 use crate::error::Result;
 use crate::node::Node;
 use crate::verbs::completion::Status;
@@ -45,6 +46,8 @@ pub struct Transmitter {
     /// The lane whose verdicts the next send is waiting for.
     waiting_on: Option<Qpn>,
     silence: Option<Silence>,
+    /// Where the peer's doorbell stood at the last attempt that went unheard.
+    last_answer: Option<Heard>,
     /// When the last pause ends.
     alarm: Option<Instant>,
     /// When a responder's mailbox was found full, if no lane has been opened since.
@@ -285,7 +288,7 @@ impl Transmitter {
         }
         let target = self.target.as_ref()?;
         let intake = target.intake().filter(|intake| intake.hears(&rules.sender()))?;
-        self.silence = None;
+        (self.silence, self.last_answer) = (None, None);
         Some((target, intake))
     }
 
@@ -299,12 +302,8 @@ impl Transmitter {
             return self.finish(rules, outgoing);
         }
         let (now, Attributes { timeout, retry_count, .. }) = (Instant::now(), *rules.attributes());
-        match self.silence.get_or_insert(Silence::new(now)).wait(
-            now,
-            timeout,
-            retry_count,
-            self.target.is_none(),
-        ) {
+        let presence = || presence(rules, self.target.as_ref(), &mut self.last_answer);
+        match self.silence.get_or_insert(Silence::new(now)).wait(now, timeout, retry_count, presence) {
             Wait::On => {}
             Wait::Until(due) => rules.qp.node.set_alarm(rules.qp, due),
             Wait::Expired => rules.fail_oldest(Status::RetryExceeded),
@@ -384,4 +383,14 @@ impl Transmitter {
 fn has_good_keys(rules: &Rules, outgoing: &Outgoing) -> bool {
     let pass = rules.qp.node.pass();
     rules.local_memory(&pass, outgoing, 0..outgoing.message.length, &mut Spans::new()).is_some()
+}
+
+/// Sees whether the peer's process answered the last ring, and rings again.
+fn presence(rules: &Rules, target: Option<&Target>, last_answer: &mut Option<Heard>) -> Presence {
+    let Some(target) = target.filter(|target| target.peer.is_alive()) else { return Presence::Absent };
+    let doorbell = &target.peer.arena.switchboard.doorbell;
+    let answer = doorbell.last_answer();
+    let has_answered = last_answer.replace(answer).is_some_and(|last| last != answer);
+    doorbell.ring();
+    if has_answered && !rules.is_in_handshake() { Presence::Running } else { Presence::Excused }
 }

@@ -81,6 +81,10 @@ impl Rules<'_> {
         &self.queues.attributes
     }
 
+    pub fn is_in_handshake(&self) -> bool {
+        self.queues.held_events.is_some()
+    }
+
     /// Whether the link is to do no more, and return.
     #[inline]
     pub fn is_halted(&self) -> bool {
