@@ -15,6 +15,21 @@ pub fn thread(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHa
     with_signals_blocked(|| builder.spawn(work)).map_err(|error| crate::errno_of(&error))
 }
 
+/// Tells the scheduler that this thread runs in short bursts. From Linux 6.12 it then preempts a
+/// spinning thread when it wakes, instead of waiting out that thread's slice. It gets no more time.
+pub fn ask_for_short_slices() {
+    // SAFETY: all zeroes are valid attributes, and both calls are told the struct's size.
+    unsafe {
+        let mut attributes: libc::sched_attr = std::mem::zeroed();
+        let is_known =
+            libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attributes, size_of_val(&attributes), 0) == 0;
+        if is_known && attributes.sched_policy == libc::SCHED_OTHER as u32 {
+            attributes.sched_runtime = 100_000;
+            libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0);
+        }
+    }
+}
+
 /// Starts `program` as nobody's child, so that the caller gets no SIGCHLD and its `wait` finds
 /// nothing. The program is to call [`detach`] first.
 pub fn orphan(program: &Path, arguments: &[&str]) -> Result<(), Errno> {

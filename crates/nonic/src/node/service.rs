@@ -25,6 +25,7 @@ pub struct Service {
 
 impl Node {
     pub(super) fn serve(self: &Arc<Self>) {
+        nonic_os::spawn::ask_for_short_slices();
         let doorbell = &self.arena().switchboard.doorbell;
         let (mut next_tick, mut next_round) = (Instant::now(), Instant::now() + ROUND);
         loop {
