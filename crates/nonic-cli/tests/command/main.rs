@@ -4,6 +4,7 @@
 mod support;
 
 mod cache;
+mod demo;
 mod env;
 mod mistakes;
 mod run;

@@ -2,6 +2,9 @@
 
 #![allow(dead_code, reason = "each test target uses its own part")]
 
+pub mod background;
+pub mod scenarios;
+
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -79,10 +82,15 @@ impl Sandbox {
 
     /// Builds a C program against the system's RDMA libraries.
     pub fn compile(&self, source: &str) -> PathBuf {
-        let (file, program) = (self.path("program.c"), self.path("program"));
+        let file = self.path("program.c");
         fs::write(&file, source).unwrap();
+        self.compile_file(&file, &[])
+    }
+
+    pub fn compile_file(&self, file: &Path, more_flags: &[&str]) -> PathBuf {
+        let program = self.path(file.file_stem().unwrap());
         let flags = ["-Wall", "-Werror", "-pthread", "-libverbs", "-lrdmacm", "-ldl", "-o"];
-        self.command("cc").arg(file).args(flags).arg(&program).succeeds();
+        self.command("cc").args(more_flags).arg(file).args(flags).arg(&program).succeeds();
         program
     }
 }

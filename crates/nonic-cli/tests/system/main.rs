@@ -4,5 +4,6 @@
 mod support;
 
 mod helpers;
-mod privileged;
+mod scenarios;
+mod stock;
 mod symbols;

@@ -1,14 +1,12 @@
-//! The cache folder's rules where it takes root to set the scene. Run these with `--include-ignored`.
+//! The cache folder's rules where it takes root to set the scene.
 
 use std::os::unix::fs::chown;
 use std::os::unix::process::CommandExt;
 
+use crate::NOBODY;
 use crate::support::{Expect, NONIC, Sandbox};
 
-const NOBODY: u32 = 65534;
-
 #[test]
-#[ignore = "needs root"]
 fn a_lone_copy_works_for_nobody() {
     let sandbox = Sandbox::new();
     sandbox.shell(r#"install -m 755 "$0" nonic"#).succeeds();
@@ -27,7 +25,6 @@ fn a_lone_copy_works_for_nobody() {
 }
 
 #[test]
-#[ignore = "needs root"]
 fn another_users_folders_are_refused_and_left_alone() {
     let sandbox = Sandbox::new();
     for folder in [sandbox.path("home"), sandbox.folder("tmp/nonic-0", 0o700)] {
@@ -39,7 +36,6 @@ fn another_users_folders_are_refused_and_left_alone() {
 }
 
 #[test]
-#[ignore = "needs the right to mount in a new user namespace"]
 fn a_noexec_cache_is_passed_over() {
     let sandbox = Sandbox::new();
     sandbox.folder("cache", 0o700);

@@ -1,0 +1,18 @@
+use crate::support::Sandbox;
+use crate::support::background::{Background, new_fabric};
+
+#[test]
+fn it_verifies_a_transfer_and_shows_its_figures() {
+    let sandbox = Sandbox::new();
+    for (flags, link) in [(&[][..], "ib"), (&["--two-copy"], "ib"), (&["--link", "roce"], "roce")] {
+        let mut command = sandbox.nonic(&["demo", "--fabric", &new_fabric()]);
+        // It needs no other program.
+        let text = Background::start(command.args(flags).env("PATH", "")).finish().unwrap();
+        assert!(text.contains(&format!("--link {link}")), "{text}");
+        for label in ["SEND latency", "WRITE bandwidth", "READ bandwidth"] {
+            let figure = text.split_once(label).and_then(|(_, rest)| rest.split_whitespace().next());
+            assert!(figure.is_some_and(|figure| figure.parse::<f64>().is_ok()), "{text}");
+        }
+        assert!(text.lines().last().unwrap().starts_with("Verified"), "{text}");
+    }
+}

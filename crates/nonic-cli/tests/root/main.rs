@@ -1,0 +1,9 @@
+//! Tests that take root to set the scene: another user, a mount, a namespace.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod cache;
+mod isolation;
+
+const NOBODY: u32 = 65534;

@@ -1,0 +1,141 @@
+/* A forked child can have a device of its own, and can do no harm with its parent's. */
+#include "cm.h"
+
+static struct end *inherited;
+static bool by_cm;
+
+static struct end *connect_across(int line, bool is_passive)
+{
+	return by_cm ? meet_by_cm(line, is_passive) : meet(open_end(IBV_QPT_RC), line);
+}
+
+static void trade_with_parent(int line)
+{
+	trade_both_sizes(connect_across(line, false), line);
+}
+
+SCENARIOS(the_child_opens_its_own_device, 2)
+{
+	by_cm = variant;
+	struct rdma_cm_id *listener = new_listener(RDMA_PS_TCP);
+	struct connection own = connect_ends(route_to(listener), listener);
+	struct peer child = spawn(trade_with_parent);
+	trade_both_sizes(connect_across(child.line, true), child.line);
+	finish(child);
+	deliver(own.active, own.passive);
+	EXPECT(stays_quiet(own.active->id) && stays_quiet(own.passive->id));
+}
+
+static void misuse(int line)
+{
+	struct end *end = inherited;
+	struct ibv_recv_wr *bad;
+	struct rdma_cm_event *event;
+	EQUAL(try_post(end, IBV_WR_RDMA_WRITE, SMALL), EACCES);
+	EQUAL(ibv_post_recv(end->qp, &(struct ibv_recv_wr){0}, &bad), EACCES);
+	EQUAL(ibv_poll_cq(end->receives, 1, &(struct ibv_wc){0}), -EACCES);
+	EQUAL(ibv_req_notify_cq(end->receives, 0), EACCES);
+	FAILS(ibv_get_cq_event(end->channel, &(struct ibv_cq *){0}, &(void *){0}), EINVAL);
+	FAILS(ibv_get_async_event(end->context, &(struct ibv_async_event){0}), EINVAL);
+	FAILS(rdma_get_cm_event(end->id->channel, &event), EINVAL);
+	GIVES_NULL(ibv_alloc_pd(end->context), EINVAL);
+	GIVES_NULL(ibv_reg_mr(end->pd, end->memory, SMALL, 0), EINVAL);
+	EQUAL(ibv_modify_qp(end->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE), EINVAL);
+	FAILS(rdma_disconnect(end->id), EINVAL);
+
+	EQUAL(ibv_destroy_qp(end->qp), ENOENT);
+	EQUAL(ibv_dereg_mr(end->mr), ENOENT);
+	EQUAL(ibv_destroy_cq(end->receives), ENOENT);
+	EQUAL(ibv_destroy_comp_channel(end->channel), ENOENT);
+	EQUAL(ibv_dealloc_pd(end->pd), ENOENT);
+	FAILS(rdma_destroy_id(end->id), EINVAL);
+	rdma_destroy_event_channel(end->id->channel);
+	FAILS(ibv_close_device(end->context), EINVAL);
+}
+
+SCENARIO(inherited_objects_are_refused_and_the_parent_is_unharmed)
+{
+	struct rdma_cm_id *listener = new_listener(RDMA_PS_TCP);
+	struct connection own = connect_ends(route_to(listener), listener);
+	inherited = own.active;
+	inherited->peer = card_of(own.passive);
+	memset(inherited->memory->out, 0xee, SMALL);
+	/* A completion and its event are waiting, for the child to steal if it could. */
+	post_receive(inherited);
+	OK(ibv_req_notify_cq(inherited->receives, 0));
+	OK(perform(own.passive, IBV_WR_SEND, SMALL));
+	finish(spawn(misuse));
+
+	EXPECT(readable_within(inherited->channel->fd, PATIENCE_MS));
+	EQUAL(received(inherited).byte_len, SMALL);
+	EXPECT(is_all(own.passive->memory->exposed, SMALL, 0));
+	deliver(own.active, own.passive);
+	deliver(own.passive, own.active);
+	EXPECT(stays_quiet(own.active->id) && stays_quiet(own.passive->id));
+}
+
+static atomic_bool is_done;
+
+static void trade_until_done(struct end *end, int line)
+{
+	for (bool is_last = false; !is_last;) {
+		bool own = is_done, theirs;
+		trade_both_sizes(end, line);
+		TELL(line, own);
+		HEAR(line, theirs);
+		is_last = own || theirs;
+	}
+}
+
+static void keep_trading(int line)
+{
+	trade_until_done(connect_across(line, false), line);
+}
+
+static void use_a_device(int line)
+{
+	struct end *one = open_end(IBV_QPT_RC), *other = open_end(IBV_QPT_RC);
+	pair(one, other);
+	deliver(one, other);
+}
+
+static void *start_children(void *unused)
+{
+	for (int count = 0; count < 10; count++) {
+		EQUAL(system("exit 3"), 3 << 8);
+		/* It may be born while another thread holds any of the library's locks. */
+		finish(spawn(use_a_device));
+	}
+	is_done = true;
+	return NULL;
+}
+
+SCENARIO(children_come_and_go_during_traffic)
+{
+	struct peer peer = spawn(keep_trading);
+	struct end *end = connect_across(peer.line, true);
+	pthread_t thread = start_thread(start_children, NULL);
+	trade_until_done(end, peer.line);
+	join(thread);
+	finish(peer);
+}
+
+static void keep_a_snapshot(int line)
+{
+	await_cue(line);
+	EXPECT(is_all(inherited->memory->exposed, LARGE, 0));
+}
+
+SCENARIO(a_write_after_the_fork_reaches_only_the_parent)
+{
+	struct end *writer = open_end(IBV_QPT_RC);
+	pair(writer, inherited = open_end(IBV_QPT_RC));
+	OK(ibv_fork_init());
+	OK(perform(writer, IBV_WR_RDMA_WRITE, LARGE));
+	struct peer child = spawn(keep_a_snapshot);
+	fill(writer->memory->out, LARGE, 1);
+	OK(perform(writer, IBV_WR_RDMA_WRITE, LARGE));
+	EXPECT(holds(inherited->memory->exposed, LARGE, 1));
+	cue(child.line);
+	finish(child);
+}

@@ -1,0 +1,177 @@
+/* A peer that is stopped, as at a breakpoint, uses up no retries and makes no call wait. */
+#include "cm.h"
+
+static struct stream stream;
+
+/* An adapter would give up after 8 µs. */
+static struct end *meet_impatiently(int line)
+{
+	struct end *end = open_end(IBV_QPT_RC);
+	end->timeout = 1;
+	end->retries = 0;
+	return meet(end, line);
+}
+
+static void be_a_target(int line)
+{
+	struct end *end = meet_impatiently(line);
+	fill(end->memory->out, LARGE, 2);
+	while (end->receiving < DEPTH)
+		post_receive(end);
+	keep_step(line);
+	if (stream.opcode == IBV_WR_SEND) {
+		while (end->receiving)
+			EQUAL(received(end).byte_len, stream.length);
+		EXPECT(holds(end->memory->in, stream.length, 1));
+	}
+	if (stream.opcode == IBV_WR_RDMA_WRITE)
+		EXPECT(holds(end->memory->exposed, stream.length, 1));
+	if (stream.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
+		EQUAL(*(uint64_t *)end->memory->exposed, DEPTH);
+}
+
+SCENARIOS(requests_wait_for_its_return_or_its_death, 2 * COUNT(STREAMS))
+{
+	bool returns = choose(&variant, 2);
+	stream = STREAMS[variant];
+	bool is_direct = !is_two_copy() && (stream.opcode == IBV_WR_RDMA_WRITE || stream.opcode == IBV_WR_RDMA_READ);
+	struct peer peer = spawn(be_a_target);
+	struct end *end = meet_impatiently(peer.line);
+	fill(end->memory->out, LARGE, 1);
+	await_cue(peer.line);
+	stop(peer);
+	while (end->sending < DEPTH)
+		post(end, stream.opcode, stream.length);
+	/* Small ones may go by the ring, which is quicker, but must not depend on its reader. */
+	while (is_direct && end->sending)
+		EQUAL(sent(end).status, IBV_WC_SUCCESS);
+	EXPECT(stays_empty(end->sends));
+	EQUAL(state_of(end->qp), IBV_QPS_RTS);
+
+	if (!returns) {
+		kill_peer(peer);
+		EQUAL(pump_until_failure(end, stream), IBV_WC_RETRY_EXC_ERR);
+		return expect_flush(end);
+	}
+	resume(peer);
+	while (end->sending)
+		EQUAL(sent(end).status, IBV_WC_SUCCESS);
+	if (stream.opcode == IBV_WR_RDMA_READ)
+		EXPECT(holds(end->memory->in, stream.length, 2));
+	cue(peer.line);
+	finish(peer);
+}
+
+SCENARIOS(everything_can_be_destroyed_with_requests_waiting, COUNT(STREAMS))
+{
+	struct peer peer = spawn(be_a_target);
+	struct end *end = meet_impatiently(peer.line);
+	await_cue(peer.line);
+	stop(peer);
+	while (end->sending < 4)
+		post(end, STREAMS[variant].opcode, STREAMS[variant].length);
+	close_end(end);
+	kill_peer(peer);
+}
+
+enum withdrawal { DEREGISTER, DESTROY_QP, FAIL_QP, RESET_QP, WITHDRAWALS };
+
+static enum ibv_wc_status withdraw(struct end *end, enum withdrawal how)
+{
+	if (how == DEREGISTER)
+		OK(ibv_dereg_mr(end->mr));
+	else if (how == DESTROY_QP)
+		OK(ibv_destroy_qp(end->qp));
+	else
+		move_to(end, how == FAIL_QP ? IBV_QPS_ERR : IBV_QPS_RESET);
+	return how == DEREGISTER ? IBV_WC_REM_ACCESS_ERR : IBV_WC_RETRY_EXC_ERR;
+}
+
+static void stream_until_refused(int line)
+{
+	struct end *end = meet(open_end(IBV_QPT_RC), line);
+	memset(end->memory->out, 0xee, LARGE);
+	OK(pump(end, stream));
+	cue(line);
+	enum ibv_wc_status status = pump_until_failure(end, stream);
+	/* Nor has a READ seen what was stored after its permission ended. */
+	EXPECT(!memchr(end->memory->in, 0x55, AREA));
+	TELL(line, status);
+}
+
+SCENARIOS(withdrawn_memory_is_left_alone, WITHDRAWALS * 2 * 3)
+{
+	static const struct stream visits[] = {
+		{IBV_WR_RDMA_WRITE, SMALL}, {IBV_WR_RDMA_WRITE, LARGE}, {IBV_WR_RDMA_READ, LARGE}};
+	enum withdrawal how = choose(&variant, WITHDRAWALS);
+	bool is_stopped = choose(&variant, 2);
+	stream = visits[variant];
+	struct peer peer = spawn(stream_until_refused);
+	struct end *end = meet(open_end(IBV_QPT_RC), peer.line);
+	await_cue(peer.line);
+	if (is_stopped)
+		stop(peer);
+	enum ibv_wc_status expected = withdraw(end, how), status;
+	memset(end->memory, 0x55, sizeof *end->memory);
+	resume(peer);
+	HEAR(peer.line, status);
+	EQUAL(status, expected);
+	EXPECT(is_all((uint8_t *)end->memory, sizeof *end->memory, 0x55));
+	finish(peer);
+}
+
+static void take_one_datagram(int line)
+{
+	struct end *end = meet(open_end(IBV_QPT_UD), line);
+	post_receive(end);
+	cue(line);
+	EQUAL(received(end).status, IBV_WC_SUCCESS);
+	await_cue(line);
+}
+
+SCENARIO(a_stopped_datagram_receiver_holds_up_no_other)
+{
+	struct peer peer = spawn(take_one_datagram);
+	struct end *end = meet(open_end(IBV_QPT_UD), peer.line), *other = open_end(IBV_QPT_UD);
+	struct card stopped = end->peer;
+	connect_to(other, card_of(end));
+	await_cue(peer.line);
+	stop(peer);
+	for (int round = 0; round < 20; round++) {
+		end->peer = stopped;
+		for (int count = 0; count < 200; count++)
+			OK(perform(end, IBV_WR_SEND, 4096));
+		end->peer = card_of(other);
+		deliver(end, other);
+	}
+	resume(peer);
+	cue(peer.line);
+	finish(peer);
+}
+
+static void serve(int line)
+{
+	struct end *end = meet_by_cm(line, true);
+	trade_both_sizes(end, line);
+	cue(line);
+	EVENT(end->id, DISCONNECTED);
+}
+
+SCENARIO(a_stopped_listener_answers_later)
+{
+	struct peer peer = spawn(serve);
+	struct rdma_cm_id *id = route_across(peer.line);
+	stop(peer);
+	struct end *end = call(id);
+	EXPECT(stays_quiet(id));
+	resume(peer);
+	trade_both_sizes(establish(end, peer.line), peer.line);
+
+	/* Disconnecting needs nothing of the peer. */
+	await_cue(peer.line);
+	stop(peer);
+	OK(rdma_disconnect(id));
+	EVENT(id, DISCONNECTED);
+	resume(peer);
+	finish(peer);
+}

@@ -1,0 +1,37 @@
+//! The C programs in `c/` that use the device. Each one's first line says what it is about.
+
+use crate::support::scenarios::{BOTH_LINKS, BOTH_PATHS, DEFAULT, pass};
+
+macro_rules! programs {
+    ($($name:ident: $modes:expr,)+) => {$(
+        #[test]
+        fn $name() {
+            pass(concat!("system/c/", stringify!($name), ".c"), $modes);
+        }
+    )+};
+}
+
+programs! {
+    agent: DEFAULT,
+    blocking: BOTH_PATHS,
+    death: BOTH_PATHS,
+    exec: BOTH_PATHS,
+    fork: BOTH_PATHS,
+    guest: BOTH_PATHS,
+    seccomp: DEFAULT,
+    stopped: BOTH_PATHS,
+
+    absent: DEFAULT,
+    acknowledgements: DEFAULT,
+    builder: BOTH_PATHS,
+    completions: BOTH_LINKS,
+    handles: DEFAULT,
+    memory: BOTH_PATHS,
+    queries: BOTH_LINKS,
+    refusals: DEFAULT,
+
+    cm_addresses: BOTH_LINKS,
+    cm_connections: BOTH_LINKS,
+    cm_datagrams: BOTH_LINKS,
+    cm_endpoints: DEFAULT,
+}
