@@ -21,6 +21,7 @@ on_every_link![
     a_datagram_can_be_solicited_and_its_send_is_not,
     the_wider_of_two_armings_holds,
     arming_and_then_polling_never_misses_a_completion,
+    a_cq_made_as_another_goes_misses_nothing,
     a_cqs_unread_events_go_with_it,
 ];
 
@@ -238,6 +239,15 @@ fn arming_and_then_polling_never_misses_a_completion(bed: &Testbed) {
             b.receive(id + 100, []);
         }
     });
+}
+
+fn a_cq_made_as_another_goes_misses_nothing(bed: &Testbed) {
+    let (near, far) = bed.members();
+    for _ in 0..1000 {
+        let (a, b) = near.pair(&far, Rc);
+        b.receive(0, []);
+        a.run(send([]));
+    }
 }
 
 fn a_cqs_unread_events_go_with_it(bed: &Testbed) {
