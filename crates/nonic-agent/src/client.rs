@@ -104,6 +104,9 @@ impl Client {
             return Err(JoinError::OtherUser);
         }
         calls.send(&messages::encode(&Hello(Versions::OURS)), Some(arena))?;
+        if !nonic_os::await_readable(&calls, START_LIMIT) {
+            return Err(JoinError::NoAnswer);
+        }
         let (greeting, notices) = calls.receive()?;
         match messages::decode(&greeting)? {
             Greeting::NoCommonVersion(theirs) => Err(JoinError::NoCommonVersion(theirs)),

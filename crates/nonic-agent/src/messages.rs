@@ -72,8 +72,10 @@ pub enum EndId {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    /// Another block of QP numbers.
-    TakeSlot,
+    /// Another block of QP numbers. It is not needed if the process could cut a number's rest short.
+    TakeSlot {
+        is_needed: bool,
+    },
     FindSlot(Slot),
     /// Finds a process that has just left too, since its last datagrams may still be unread.
     FindProcess(ProcessId),
@@ -158,6 +160,8 @@ pub struct Binding {
     pub reuse: bool,
     /// A wildcard address stands for its own family only.
     pub one_family: bool,
+    /// Callers of different destinations can share a port that the agent picks.
+    pub destination: Option<SocketAddr>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use std::io::IoSliceMut;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
-use rustix::event::{EventfdFlags, PollFd, PollFlags};
+use rustix::event::EventfdFlags;
 use rustix::io::{Errno, ReadWriteFlags};
 
 use crate::cancel::NoCancel;
@@ -53,10 +53,7 @@ impl<T> EventQueue<T> {
 
     /// Reads a token and takes its event, for a caller that does not read the descriptor itself.
     pub fn wait(&self, timeout: Duration) -> Option<T> {
-        let timeout = timeout.try_into().ok();
-        let poll = || rustix::event::poll(&mut [PollFd::new(self, PollFlags::IN)], timeout.as_ref());
-        rustix::io::retry_on_intr(poll).ok()?;
-        self.read_token().then(|| self.take(|event| event))?
+        (crate::await_readable(self, timeout) && self.read_token()).then(|| self.take(|event| event))?
     }
 
     fn read_token(&self) -> bool {

@@ -22,6 +22,10 @@ pub mod sync;
 pub mod vitals;
 pub mod wake;
 
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags};
 pub use rustix::io::Errno;
 pub use rustix::param::page_size;
 
@@ -32,6 +36,13 @@ fn last_errno() -> Errno {
 
 pub fn errno_of(error: &std::io::Error) -> Errno {
     Errno::from_io_error(error).unwrap_or(Errno::IO)
+}
+
+/// Returns false if `timeout` passes first. A signal starts the wait again.
+pub fn await_readable(descriptor: &impl AsFd, timeout: Duration) -> bool {
+    let timeout = timeout.try_into().ok();
+    let poll = || rustix::event::poll(&mut [PollFd::new(descriptor, PollFlags::IN)], timeout.as_ref());
+    rustix::io::retry_on_intr(poll).is_ok_and(|ready| ready > 0)
 }
 
 /// Eight bytes from the kernel's generator.

@@ -44,6 +44,10 @@ impl IdPool {
         Some(id)
     }
 
+    pub fn has_resting(&self) -> bool {
+        !self.resting.is_empty()
+    }
+
     pub fn give_back(&mut self, id: u32) {
         self.resting.push_back(id);
         if self.resting.len() > self.rest

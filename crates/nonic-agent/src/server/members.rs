@@ -14,6 +14,9 @@ use crate::messages::{ProcessId, Refusal, Reply};
 
 const SLOTS: u16 = Slot::USABLE.end - Slot::USABLE.start;
 
+/// Past this many, slots go only to those that need them, so that churn cannot shut a process out.
+const SPARE_SLOTS: usize = 1024;
+
 pub struct Members {
     present: HashMap<ProcessId, Member>,
     /// Their slots sit out the time-wait, and their memory can still be asked for.
@@ -55,7 +58,10 @@ impl Members {
         Ok(())
     }
 
-    pub fn take_slot(&mut self, process: ProcessId) -> Result<Slot, Refusal> {
+    pub fn take_slot(&mut self, process: ProcessId, is_needed: bool) -> Result<Slot, Refusal> {
+        if !is_needed && self.owners.len() >= SPARE_SLOTS {
+            return Err(Refusal::NoSlot);
+        }
         let member = self.present.get_mut(&process).ok_or(Refusal::NotFound)?;
         let id = self.slots.take().ok_or(Refusal::NoSlot)? as u16;
         let slot = Slot(Slot::USABLE.start + (id + self.rotation) % SLOTS);

@@ -162,7 +162,7 @@ impl Agent {
     fn perform(&mut self, process: ProcessId, request: Request) -> Result<Reply, Refusal> {
         let (now, connections) = (Instant::now(), &mut self.connections);
         match request {
-            Request::TakeSlot => self.members.take_slot(process).map(Reply::Slot),
+            Request::TakeSlot { is_needed } => self.members.take_slot(process, is_needed).map(Reply::Slot),
             Request::FindSlot(slot) => self.members.describe(self.members.owner(slot)?),
             Request::FindProcess(other) => self.members.describe(other),
             Request::Bind { end, binding } => {

@@ -32,22 +32,32 @@ impl Ports {
     }
 
     pub fn bind(&mut self, end: EndKey, binding: Binding) -> Result<PortKey, Refusal> {
-        let port = match binding.address.port() {
-            0 => self.pick(binding.space)?,
-            port => port,
+        let key = match binding.address.port() {
+            0 => (binding.space, self.pick(&binding)?),
+            port => {
+                let key = (binding.space, port);
+                self.holders_of(key).try_for_each(|holder| check_clash(&holder.binding, &binding))?;
+                key
+            }
         };
-        let holders = self.holders.entry((binding.space, port)).or_default();
-        holders.iter().try_for_each(|holder| check_clash(&holder.binding, &binding))?;
-        holders.push(Holder { end, binding, listening: None });
-        Ok((binding.space, port))
+        self.holders.entry(key).or_default().push(Holder { end, binding, listening: None });
+        Ok(key)
     }
 
-    fn pick(&mut self, space: PortSpace) -> Result<u16, Refusal> {
+    fn pick(&mut self, wanted: &Binding) -> Result<u16, Refusal> {
+        let calls_elsewhere = |holder: &Holder| {
+            holder.binding.destination.zip(wanted.destination).is_some_and(|(its, ours)| its != ours)
+        };
         let mut round =
             (self.last_picked + 1..=*EPHEMERAL.end()).chain(*EPHEMERAL.start()..=self.last_picked);
-        self.last_picked =
-            round.find(|port| !self.holders.contains_key(&(space, *port))).ok_or(Refusal::NoPort)?;
+        self.last_picked = round
+            .find(|port| self.holders_of((wanted.space, *port)).all(calls_elsewhere))
+            .ok_or(Refusal::NoPort)?;
         Ok(self.last_picked)
+    }
+
+    fn holders_of(&self, key: PortKey) -> impl Iterator<Item = &Holder> {
+        self.holders.get(&key).into_iter().flatten()
     }
 
     /// A listener shares its address with nobody, whatever it asked for.
@@ -102,5 +112,26 @@ fn check_clash(held: &Binding, wanted: &Binding) -> Result<(), Refusal> {
         Err(Refusal::PortInUse)
     } else {
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::messages::{EndId, ProcessId};
+
+    #[test]
+    fn picked_ports_run_out_only_for_one_destination() {
+        let (mut ports, mut ids) = (Ports::new(5), 0..);
+        let mut call = |port: Option<u16>| {
+            let (address, destination) = (([0; 4], 0).into(), port.map(|port| ([127, 0, 0, 1], port).into()));
+            let binding =
+                Binding { space: PortSpace::Tcp, address, reuse: false, one_family: true, destination };
+            ports.bind((ProcessId(1), EndId::Own(ids.next().unwrap())), binding)
+        };
+        assert!(EPHEMERAL.map(|_| call(Some(1))).all(|bound| bound.is_ok()));
+        assert_eq!(call(Some(1)), Err(Refusal::NoPort));
+        assert_eq!(call(None), Err(Refusal::NoPort));
+        assert!(call(Some(2)).is_ok());
     }
 }

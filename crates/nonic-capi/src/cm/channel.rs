@@ -9,7 +9,7 @@ use nonic_os::fork::PerProcess;
 use nonic_os::pulse::Tid;
 use nonic_os::sync::Mutex;
 
-use super::event;
+use super::{event, id};
 use crate::abi::*;
 use crate::entry::{Errno, MinusOne, answer, given, guard, next_event};
 use crate::handles::{self, Kind};
@@ -33,6 +33,9 @@ export!(
 
     fn rdma_destroy_event_channel(channel: *mut rdma_event_channel) -> Void<()> {
         let flags = rustix::fs::fcntl_getfl(handles::find::<Arc<Channel>>(channel)?.events())?;
+        if handles::check_sole_owner(&*handles::find::<Arc<Channel>>(channel)?).is_err() {
+            id::stop_all_on(channel);
+        }
         let blocks = !flags.contains(rustix::fs::OFlags::NONBLOCK);
         *LAST_DESTROYED.get().lock() = blocks.then(|| (channel as usize, Tid::current()));
         destroy(channel)

@@ -52,9 +52,9 @@ export!(
         let handle = Handle::find(id)?;
         handle.with_qp()?.disconnect().inspect_err(|_| handle.show_qp_state())?;
         handle.show_qp_state();
-        let has_seen_end = handle.extras().has_seen_end;
+        let awaits_end = handle.id().awaits_end()?;
         drop(handle);
-        if has_seen_end { Ok(()) } else { synchronous::complete(id) }
+        if awaits_end { synchronous::complete(id) } else { Ok(()) }
     }
 
     fn rdma_init_qp_attr(
@@ -90,6 +90,7 @@ fn offer(
     send: fn(&Id, &Parameters) -> nonic::raw::Result<()>,
 ) -> Result<u32, Errno> {
     let handle = Handle::find(id)?;
+    require(given.is_some() || handle.c(|c| !c.qp.is_null() || c.ps != RDMA_PS_TCP))?;
     let parameters = given.map_or_else(Parameters::default, |given| Parameters {
         // SAFETY: the program lends that many bytes.
         private_data: unsafe { bytes(given.private_data, given.private_data_len) }.to_vec(),

@@ -76,9 +76,6 @@ fn translate(pending: Pending, channel: *mut rdma_event_channel) -> Result<(rdma
         }
         (EventKind::Posted { argument, .. }, _) => event.param.arg = argument,
         (EventKind::AddressResolved | EventKind::RouteResolved, Some(handle)) => handle.show_route()?,
-        (EventKind::Disconnected | EventKind::Rejected(_), Some(handle)) => {
-            handle.extras().has_seen_end = true
-        }
         _ => {}
     }
     handle.iter().for_each(Handle::show_qp_state);

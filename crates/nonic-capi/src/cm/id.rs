@@ -31,7 +31,9 @@ pub struct CmId {
 pub struct Extras {
     /// It has a channel of its own, and its calls wait for their events.
     pub is_synchronous: bool,
-    pub has_seen_end: bool,
+    /// What `qp` in the C struct was when the ID last learned of it. The program may have freed
+    /// that QP since, and another may have its address.
+    pub known_qp: *mut ibv_qp,
     /// A listener makes a QP like this for each request.
     pub qp_template: Option<ibv_qp_init_attr>,
     pub found_addresses: Option<*mut rdma_addrinfo>,
@@ -49,6 +51,10 @@ pub struct Whole {
 impl Kind for CmId {
     type C = rdma_cm_id;
     type Whole = Whole;
+
+    fn stop(&self) {
+        self.id.stop();
+    }
 }
 
 /// A live ID. Destroying it waits for this, so do not hold one while blocked.
@@ -79,9 +85,8 @@ impl Handle {
     /// The ID, managing whichever QP is in the C struct. Programs store into that field themselves.
     pub fn with_qp(&self) -> Result<&Id, Errno> {
         let qp = self.c(|c| c.qp);
-        let number = handles::find::<QueuePair>(qp).map(|found| found.qp.number());
-        if qp.is_null() || number.is_ok() {
-            self.id().set_managed(number.ok())?;
+        if std::mem::replace(&mut self.extras().known_qp, qp) != qp {
+            self.id().set_managed(handles::find::<QueuePair>(qp).ok().map(|found| found.qp.number()))?;
         }
         Ok(self.id())
     }
@@ -168,13 +173,16 @@ export!(
         let handle = Handle::find(id)?;
         let (from, was_synchronous) = (handle.c(|c| c.channel), handle.extras().is_synchronous);
         require(!was_synchronous || !to.is_null())?;
-        on_channel(to, |pointer, channel| {
+        let read_before = on_channel(to, |pointer, channel| {
             synchronous::release_event(&handle);
+            handle.id().hold_events()?;
+            let read_before = handle.found.read_events().lent();
             handle.c(|c| c.channel = pointer);
-            Ok(handle.id().migrate(channel, Cookie(id as usize))?)
+            handle.id().migrate(channel, Cookie(id as usize))?;
+            Ok(read_before)
         })?;
         handle.extras().is_synchronous = to.is_null();
-        handle.found.await_acknowledgements();
+        handle.found.read_events().wait_for(read_before);
         if was_synchronous { channel::destroy(from) } else { Ok(()) }
     }
 );
@@ -219,6 +227,12 @@ fn on_channel<T>(
     }
     let own = channel::create()?;
     work(own, &channel::find(own)?).inspect_err(|_| _ = channel::destroy(own))
+}
+
+/// Ends the IDs on a channel that is being destroyed, as the kernel does when its descriptor closes.
+pub fn stop_all_on(channel: *mut rdma_event_channel) {
+    let handles = handles::all::<CmId>().into_iter().filter_map(|id| Handle::find(id).ok());
+    handles.filter(|handle| handle.c(|c| c.channel) == channel).for_each(|handle| handle.id().stop());
 }
 
 pub fn destroy(id: *mut rdma_cm_id) -> Result<(), Errno> {

@@ -104,6 +104,7 @@ fn create_qp(id: *mut rdma_cm_id, request: &mut ibv_qp_init_attr_ex) -> Result<(
     handle.c(|c| copy_cqs(c, &fields));
     let qp = qp?;
     handle.c(|c| (c.qp, c.pd) = (qp, request.pd));
+    handle.extras().known_qp = qp;
     handle.show_qp_state();
     Ok(())
 }

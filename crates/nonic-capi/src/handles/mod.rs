@@ -10,7 +10,7 @@ mod tally;
 use std::sync::Arc;
 
 pub use object::{Kind, behind};
-pub use registry::{Found, acknowledge, count_delivery, create, destroy, destroy_all_in, find};
+pub use registry::{Found, acknowledge, all, count_delivery, create, destroy, destroy_all_in, find};
 
 use crate::entry::Errno;
 

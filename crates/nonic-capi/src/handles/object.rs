@@ -2,7 +2,6 @@
 
 use std::any::Any;
 use std::cell::UnsafeCell;
-use std::mem::ManuallyDrop;
 
 use super::tally::Tally;
 use crate::abi::ibv_context;
@@ -23,19 +22,22 @@ pub trait Kind: Send + Sync + Sized + 'static {
     fn check_unused(&self) -> Result<(), Errno> {
         Ok(())
     }
+
+    /// Ends what raises its events, and withdraws the unread ones. It is dropped only when the
+    /// others have been acknowledged, since their handlers may still post to it or poll it.
+    fn stop(&self) {}
 }
 
 #[repr(C)]
 pub(super) struct Object<K: Kind> {
     whole: UnsafeCell<K::Whole>,
-    /// Dropped before the rest, which the program may read until it has acknowledged its events.
-    inner: UnsafeCell<ManuallyDrop<K>>,
+    inner: K,
     header: Header,
 }
 
 // SAFETY: the C struct is plain data that the program answers for, and `K` is `Send`.
 unsafe impl<K: Kind> Send for Object<K> {}
-// SAFETY: likewise, and `inner` is written only by `drop_inner`, when nobody else can reach it.
+// SAFETY: likewise, and `K` is `Sync`.
 unsafe impl<K: Kind> Sync for Object<K> {}
 
 pub(super) struct Header {
@@ -54,7 +56,7 @@ impl<K: Kind> Object<K> {
             unsafe { field.write(handle) };
         }
         let header = Header { context, handle, calls: Tally::default(), events: Tally::default() };
-        Self { whole: whole.into(), inner: ManuallyDrop::new(inner).into(), header }
+        Self { whole: whole.into(), inner, header }
     }
 
     /// What the program is given for the object that is, or will be, at `place`.
@@ -72,24 +74,16 @@ impl<K: Kind> Object<K> {
         K::HANDLE_AT.map(|offset| whole.wrapping_byte_add(K::C_AT + offset).cast())
     }
 
-    /// # Safety
-    ///
-    /// `drop_inner` is not called before the reference's end.
     #[inline]
-    pub unsafe fn inner(&self) -> &K {
-        // SAFETY: nothing else writes the cell.
-        unsafe { &*self.inner.get() }
+    pub fn inner(&self) -> &K {
+        &self.inner
     }
 }
 
 /// An object of any kind.
 pub(super) trait AnyObject: Any + Send + Sync {
     fn header(&self) -> &Header;
-
-    /// # Safety
-    ///
-    /// It is called once, and nothing uses the inner value then or later.
-    unsafe fn drop_inner(&self);
+    fn stop(&self);
 }
 
 impl<K: Kind> AnyObject for Object<K> {
@@ -97,9 +91,8 @@ impl<K: Kind> AnyObject for Object<K> {
         &self.header
     }
 
-    unsafe fn drop_inner(&self) {
-        // SAFETY: the caller's promise.
-        unsafe { ManuallyDrop::drop(&mut *self.inner.get()) }
+    fn stop(&self) {
+        self.inner.stop();
     }
 }
 

@@ -12,6 +12,7 @@ use nonic_os::fork::PerProcess;
 use nonic_os::sync::{Mutex, MutexGuard};
 
 use super::object::{AnyObject, Kind, Object};
+use super::tally::Tally;
 use crate::abi::ibv_context;
 use crate::entry::{Errno, given, require};
 
@@ -76,9 +77,9 @@ impl<K: Kind> Found<K> {
         self.0.header().context
     }
 
-    /// Returns once every event of the object that was read has been acknowledged.
-    pub fn await_acknowledgements(&self) {
-        self.0.header().events.wait();
+    /// Its events that the program has read.
+    pub fn read_events(&self) -> &Tally {
+        &self.0.header().events
     }
 }
 
@@ -86,8 +87,7 @@ impl<K: Kind> Deref for Found<K> {
     type Target = K;
 
     fn deref(&self) -> &K {
-        // SAFETY: the inner value is dropped only after every `Found` has been.
-        unsafe { self.0.inner() }
+        self.0.inner()
     }
 }
 
@@ -97,8 +97,8 @@ impl<K: Kind> Drop for Found<K> {
     }
 }
 
-/// Refuses an object in use at once. Otherwise drops what stands behind it, which withdraws its
-/// unread events, and frees it when those that were read have been acknowledged.
+/// Refuses an object in use at once. Otherwise stops it, which withdraws its unread events, and
+/// frees it when those that were read have been acknowledged.
 pub fn destroy<K: Kind>(pointer: *mut K::C) -> Result<(), Errno> {
     let found = look_up::<K>(pointer)?;
     found.check_unused()?;
@@ -109,6 +109,12 @@ pub fn destroy<K: Kind>(pointer: *mut K::C) -> Result<(), Errno> {
     object.header().events.wait();
     entries().remove(&(pointer as usize));
     Ok(())
+}
+
+/// Every live object of one kind.
+pub fn all<K: Kind>() -> Vec<*mut K::C> {
+    let is_one = |entry: &Entry| <dyn Any>::is::<Object<K>>(&*entry.object);
+    entries().iter().filter(|(_, entry)| is_one(entry)).map(|(address, _)| *address as *mut K::C).collect()
 }
 
 /// Destroys all that belongs to `context`, those of kind `First` first. It waits for no acknowledgement.
@@ -126,7 +132,7 @@ pub fn destroy_all_in<First: Kind>(context: *mut ibv_context) {
     }
 }
 
-/// Drops the inner value, once the calls that are using it have ended. Only one caller succeeds.
+/// Stops the object, once the calls that are using it have ended. Only one caller succeeds.
 fn retire(address: usize) -> Result<(), Errno> {
     let object = {
         let mut entries = entries();
@@ -135,8 +141,7 @@ fn retire(address: usize) -> Result<(), Errno> {
         entry.object.clone()
     };
     object.header().calls.wait();
-    // SAFETY: this thread alone retired it, no call has it, and none can find it again.
-    unsafe { object.drop_inner() };
+    object.stop();
     Ok(())
 }
 

@@ -12,29 +12,39 @@ pub struct Tally {
 
 #[derive(Default)]
 struct State {
-    /// Below zero if more came back than went out. Programs that acknowledge each completion rather
-    /// than each event count on that surplus.
-    owed: i64,
+    lent: u64,
+    /// It can exceed `lent`. Programs that acknowledge each completion rather than each event count
+    /// on that surplus.
+    returned: u64,
     is_awaited: bool,
 }
 
 impl Tally {
     pub fn lend(&self) {
-        self.state.lock().owed += 1;
+        self.state.lock().lent += 1;
     }
 
     pub fn take_back(&self, count: u32) {
         let mut state = self.state.lock();
-        state.owed -= i64::from(count);
+        state.returned += u64::from(count);
         if state.is_awaited {
             self.settled.notify_all();
         }
     }
 
-    /// Returns once nothing is owed.
+    pub fn lent(&self) -> u64 {
+        self.state.lock().lent
+    }
+
+    /// Returns once all that has been lent so far is back.
     pub fn wait(&self) {
+        self.wait_for(self.lent());
+    }
+
+    pub fn wait_for(&self, returned: u64) {
         let mut state = self.state.lock();
         state.is_awaited = true;
-        drop(self.settled.wait_while(state, |state| state.owed > 0).unwrap_or_else(PoisonError::into_inner));
+        let settled = self.settled.wait_while(state, |state| state.returned < returned);
+        drop(settled.unwrap_or_else(PoisonError::into_inner));
     }
 }

@@ -19,6 +19,10 @@ impl Kind for Arc<Srq> {
     fn check_unused(&self) -> Result<(), Errno> {
         handles::check_sole_owner(self)
     }
+
+    fn stop(&self) {
+        self.withdraw_events();
+    }
 }
 
 export!(

@@ -74,10 +74,15 @@ impl Id {
     }
 
     pub fn bind(&self, address: SocketAddr) -> Result<()> {
-        self.bind_locked(&mut *self.lock()?, address)
+        self.bind_locked(&mut *self.lock()?, address, None)
     }
 
-    fn bind_locked(&self, state: &mut State, mut address: SocketAddr) -> Result<()> {
+    fn bind_locked(
+        &self,
+        state: &mut State,
+        mut address: SocketAddr,
+        destination: Option<SocketAddr>,
+    ) -> Result<()> {
         require(state.stage == Stage::Idle, "the ID is already bound")?;
         if !address.ip().is_unspecified() && !self.device.port().has_address(address.ip()) {
             return Err(Error::new(
@@ -90,6 +95,7 @@ impl Id {
             address,
             reuse: state.options.reuse_address,
             one_family: state.is_one_family(address),
+            destination,
         };
         if let Reply::Bound { port } =
             self.end.node.agent.call(&Request::Bind { end: self.end.id, binding })?
@@ -103,7 +109,7 @@ impl Id {
     pub fn listen(&self) -> Result<()> {
         let mut state = self.lock()?;
         if state.stage == Stage::Idle {
-            self.bind_locked(&mut state, (Ipv4Addr::UNSPECIFIED, 0).into())?;
+            self.bind_locked(&mut state, (Ipv4Addr::UNSPECIFIED, 0).into(), None)?;
         }
         require(state.stage == Stage::Bound, "only an ID that is just bound can listen")?;
         let one_family = state.local.is_some_and(|address| state.is_one_family(address));
@@ -129,7 +135,7 @@ impl Id {
             "the source and destination are of different families",
         )?;
         if state.stage == Stage::Idle {
-            self.bind_locked(&mut state, source)?;
+            self.bind_locked(&mut state, source, Some(destination))?;
         }
         require(state.stage == Stage::Bound, "the ID is listening, or already has a destination")?;
         if destination.ip().is_unspecified() {

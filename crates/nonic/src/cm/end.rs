@@ -54,6 +54,8 @@ pub struct State {
     pub joined: Option<Weak<QpCore>>,
     pub reserved: Option<Arc<QpNumber>>,
     pub was_established: bool,
+    /// The user has read of the connection's end, or ended it in a way that raises no event.
+    pub knows_end: bool,
     outlet: Outlet,
 }
 
@@ -68,9 +70,10 @@ pub struct Options {
 }
 
 enum Outlet {
-    /// The request that made the ID has not been read, so its later news waits here.
+    /// The ID is between channels, or the request that made it has not been read.
     Unclaimed(Vec<News>),
     Channel(Arc<Channel>, Cookie),
+    Muted,
     Destroyed,
 }
 
@@ -104,7 +107,7 @@ impl End {
         }
         if !phase.reserves_number() {
             state.reserved = None;
-            if matches!(state.outlet, Outlet::Destroyed) {
+            if state.is_destroyed() {
                 self.node.ends.remove(self.id);
             }
         }
@@ -113,6 +116,9 @@ impl End {
     /// The end lingers for as long as it reserves its QP's number.
     pub fn destroy(&self) {
         let mut state = self.lock();
+        if state.is_destroyed() {
+            return;
+        }
         let unread = state.take_unread(self, Outlet::Destroyed);
         let reply =
             (state.stage != Stage::Idle).then(|| self.node.agent.call(&Request::Destroy { end: self.id }));
@@ -143,6 +149,7 @@ impl State {
             joined: None,
             reserved: None,
             was_established: false,
+            knows_end: false,
             outlet: Outlet::Unclaimed(Vec::new()),
         })
     }
@@ -151,14 +158,14 @@ impl State {
         Some(Path { local: self.local?, remote: self.remote?, traffic_class: self.options.traffic_class })
     }
 
-    /// Gives `news` back if the ID has been destroyed.
+    /// Gives `news` back if the ID is to hear no more.
     pub fn tell(&mut self, end: &Arc<End>, news: News) -> Option<News> {
         match &mut self.outlet {
             Outlet::Unclaimed(waiting) => waiting.push(news),
             Outlet::Channel(channel, cookie) => {
                 channel.events().push(Pending { cookie: *cookie, end: end.clone(), news })
             }
-            Outlet::Destroyed => return Some(news),
+            Outlet::Muted | Outlet::Destroyed => return Some(news),
         }
         None
     }
@@ -169,6 +176,21 @@ impl State {
         }
     }
 
+    pub fn hold_events(&mut self, end: &End) {
+        self.outlet = Outlet::Unclaimed(self.take_unread(end, Outlet::Destroyed));
+    }
+
+    /// Drops its unread events, and all later ones.
+    pub fn mute(&mut self, end: &End) {
+        if !self.is_destroyed() {
+            self.take_unread(end, Outlet::Muted);
+        }
+    }
+
+    pub fn is_destroyed(&self) -> bool {
+        matches!(self.outlet, Outlet::Destroyed)
+    }
+
     fn take_unread(&mut self, end: &End, next: Outlet) -> Vec<News> {
         match std::mem::replace(&mut self.outlet, next) {
             Outlet::Unclaimed(waiting) => waiting,
@@ -176,7 +198,7 @@ impl State {
                 let withdrawn = channel.events().withdraw(|pending| std::ptr::eq(&*pending.end, end));
                 withdrawn.into_iter().map(|pending| pending.news).collect()
             }
-            Outlet::Destroyed => Vec::new(),
+            Outlet::Muted | Outlet::Destroyed => Vec::new(),
         }
     }
 }

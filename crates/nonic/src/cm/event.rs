@@ -160,6 +160,9 @@ impl Pending {
             }
             News::Connection(event) => open_connection_event(&self.end, &mut self.end.lock(), event),
         };
+        if matches!(kind, EventKind::Disconnected | EventKind::Rejected(_) | EventKind::Unreachable(_)) {
+            self.end.lock().knows_end = true;
+        }
         Event { kind, parameters }
     }
 }

@@ -62,7 +62,7 @@ impl Id {
             &mut state,
             Command::Reject(Rejection { reason, private_data: private_data.to_vec() }),
         )?;
-        state.stage = Stage::Engaged;
+        (state.stage, state.knows_end) = (Stage::Engaged, true);
         Ok(())
     }
 
@@ -97,8 +97,8 @@ impl Id {
         if state.stage == Stage::Listening {
             return Ok(());
         }
-        require(state.transport.is_connected(), "a datagram ID has no connection")?;
         state.joined.iter().chain(&state.managed).for_each(|qp| end.fail_qp(qp));
+        require(state.transport.is_connected(), "a datagram ID has no connection")?;
         require(state.phase.is_some(), "the ID has no connection")?;
         match end.command(&mut state, Command::Disconnect) {
             Err(Refusal::AgentLost) if state.phase == Some(Phase::Open) => {
@@ -110,6 +110,11 @@ impl Id {
             Err(Refusal::AgentLost) => Ok(()),
             outcome => Ok(outcome?),
         }
+    }
+
+    /// After a disconnect, whether the event that ends the connection is still to be read.
+    pub fn awaits_end(&self) -> Result<bool> {
+        self.lock().map(|state| state.phase.is_some() && !state.knows_end)
     }
 
     pub fn peer_ece(&self) -> Result<Ece> {
@@ -134,12 +139,14 @@ impl End {
             }
             Err(error) => {
                 self.give_up(state);
+                state.mute(self);
                 EventKind::ConnectError(error.errno())
             }
         }
     }
 
     fn give_up(&self, state: &mut State) {
+        state.knows_end = true;
         self.fail_managed_qp(state);
         _ = self.command(state, Command::Reject(RejectReason::Consumer.into()));
         self.enter(state, Phase::Aborted, |_| {});

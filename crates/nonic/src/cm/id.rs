@@ -8,7 +8,7 @@ use nonic_proto::cm::PortSpace;
 
 use super::end::{End, State};
 use super::event::{Channel, EventKind, News};
-use crate::error::Result;
+use crate::error::{Result, require};
 use crate::node::Device;
 use crate::verbs::context::Cookie;
 
@@ -40,6 +40,17 @@ impl Id {
         Ok(())
     }
 
+    /// Takes its unread events off their channel. They wait, with any later ones, until it migrates.
+    pub fn hold_events(&self) -> Result<()> {
+        self.lock()?.hold_events(&self.end);
+        Ok(())
+    }
+
+    /// Does all that dropping it would, but for freeing it.
+    pub fn stop(&self) {
+        self.device.node().unless_inherited(|_| self.end.destroy());
+    }
+
     /// Queues an event of the user's own among the ID's others.
     pub fn post(&self, code: u32, status: i32, argument: u64) -> Result<()> {
         self.lock()?.tell(&self.end, News::Plain(EventKind::Posted { code, status, argument }));
@@ -48,12 +59,14 @@ impl Id {
 
     pub(super) fn lock(&self) -> Result<MutexGuard<'_, State>> {
         self.device.node().check_not_inherited()?;
-        Ok(self.end.lock())
+        let state = self.end.lock();
+        require(!state.is_destroyed(), "the ID has been destroyed")?;
+        Ok(state)
     }
 }
 
 impl Drop for Id {
     fn drop(&mut self) {
-        self.device.node().unless_inherited(|_| self.end.destroy());
+        self.stop();
     }
 }

@@ -43,7 +43,8 @@ impl Id {
 
     /// Names another managed QP, or none, and leaves it in the state that it is in.
     pub fn set_managed(&self, qpn: Option<Qpn>) -> Result<()> {
-        self.lock()?.managed = qpn.and_then(|qpn| self.end.node.find_qp(qpn)).map(|(qp, _)| Arc::downgrade(&qp));
+        self.lock()?.managed =
+            qpn.and_then(|qpn| self.end.node.find_qp(qpn)).map(|(qp, _)| Arc::downgrade(&qp));
         Ok(())
     }
 

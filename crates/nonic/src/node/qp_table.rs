@@ -71,7 +71,8 @@ impl Node {
             return Ok(index);
         }
         let may_grow = table.slots.len() < (QP_INDICES / Slot::QPS) as usize;
-        let reply = may_grow.then(|| self.agent.call(&Request::TakeSlot));
+        let reply =
+            may_grow.then(|| self.agent.call(&Request::TakeSlot { is_needed: !table.indices.has_resting() }));
         if let Some(Ok(Reply::Slot(slot))) = reply {
             table.slots.push(slot);
             table.indices.grow(Slot::QPS);
@@ -83,8 +84,10 @@ impl Node {
     }
 
     /// The caller keeps the number until it has finished with the QP's shared record.
-    pub fn remove_qp(&self, qpn: Qpn) -> Option<Arc<QpNumber>> {
-        self.qps.0.lock().live.remove(&qpn).map(|(_, number)| number)
+    pub fn remove_qp(&self, qp: &QpCore) -> Option<Arc<QpNumber>> {
+        let mut table = self.qps.0.lock();
+        table.live.get(&qp.qpn).filter(|(live, _)| live.serial == qp.serial)?;
+        table.live.remove(&qp.qpn).map(|(_, number)| number)
     }
 
     pub fn find_qp(&self, qpn: Qpn) -> Option<(Arc<QpCore>, Arc<QpNumber>)> {

@@ -124,6 +124,15 @@ impl Cq {
         queue.capacity = capacity as usize;
         Ok(())
     }
+
+    /// Takes back its unread events, as dropping it would.
+    pub fn withdraw_events(&self) {
+        self.context.node().unless_inherited(|_| {
+            let CqCore { reporter, channel, .. } = &*self.core;
+            reporter.withdraw();
+            channel.iter().for_each(|channel| _ = channel.withdraw(|cookie| *cookie == reporter.cookie));
+        });
+    }
 }
 
 fn check_capacity(capacity: u32) -> Result<()> {
@@ -132,14 +141,8 @@ fn check_capacity(capacity: u32) -> Result<()> {
 
 impl Drop for Cq {
     fn drop(&mut self) {
-        self.context.node().unless_inherited(|_| {
-            let core = &self.core;
-            core.poller.close();
-            core.reporter.withdraw();
-            core.channel
-                .iter()
-                .for_each(|channel| _ = channel.withdraw(|cookie| *cookie == core.reporter.cookie));
-        });
+        self.withdraw_events();
+        self.context.node().unless_inherited(|_| self.core.poller.close());
     }
 }
 

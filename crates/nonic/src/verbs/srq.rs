@@ -88,6 +88,11 @@ impl Srq {
         let state = self.core.state.lock();
         Ok(SrqAttributes { depth: state.queue.depth, max_sges: state.queue.max_sges, limit: state.limit })
     }
+
+    /// Takes back its unread events, as dropping it would.
+    pub fn withdraw_events(&self) {
+        self.pd.node().unless_inherited(|_| self.core.reporter.withdraw());
+    }
 }
 
 fn check_depth(depth: u32) -> Result<()> {
@@ -96,10 +101,8 @@ fn check_depth(depth: u32) -> Result<()> {
 
 impl Drop for Srq {
     fn drop(&mut self) {
-        self.pd.node().unless_inherited(|node| {
-            self.core.reporter.withdraw();
-            node.srqs.give_back(self.id);
-        });
+        self.withdraw_events();
+        self.pd.node().unless_inherited(|node| node.srqs.give_back(self.id));
     }
 }
 

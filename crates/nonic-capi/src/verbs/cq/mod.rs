@@ -35,6 +35,10 @@ impl Kind for CompletionQueue {
     fn check_unused(&self) -> Result<(), Errno> {
         handles::check_sole_owner(&self.cq)
     }
+
+    fn stop(&self) {
+        self.cq.withdraw_events();
+    }
 }
 
 export!(

@@ -42,6 +42,10 @@ impl Kind for QueuePair {
     type Whole = ibv_qp_ex;
 
     const HANDLE_AT: Option<usize> = Some(offset_of!(ibv_qp, handle));
+
+    fn stop(&self) {
+        self.qp.stop();
+    }
 }
 
 export!(

@@ -131,14 +131,20 @@ impl Qp {
         locked.drive(&self.core, |link, rules| link.receive_posted(rules));
         Ok(())
     }
+
+    /// Does all that dropping it would, but for freeing it. It then refuses every request.
+    pub fn stop(&self) {
+        self.core.node.unless_inherited(|node| {
+            if let Some(_number) = node.remove_qp(&self.core) {
+                self.core.destroy();
+            }
+        });
+    }
 }
 
 impl Drop for Qp {
     fn drop(&mut self) {
-        self.core.node.unless_inherited(|node| {
-            let _number = node.remove_qp(self.core.qpn);
-            self.core.destroy();
-        });
+        self.stop();
     }
 }
 
