@@ -1,18 +1,46 @@
 //! Starting threads and programs from inside someone else's process, without that process noticing.
 
 use std::ffi::{CString, OsStr, c_char, c_int, c_void};
+use std::fs::Metadata;
+use std::io::ErrorKind;
 use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::ptr;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread::JoinHandle;
 
 use rustix::io::Errno;
 
+use crate::fork::PerProcess;
+
+static OUR_THREADS: PerProcess<AtomicU64> = PerProcess::new();
+
 /// Starts a thread that no signal is ever delivered to.
 pub fn thread(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>, Errno> {
     let builder = std::thread::Builder::new().name(name.into());
-    with_signals_blocked(|| builder.spawn(work)).map_err(|error| crate::errno_of(&error))
+    let counted = || {
+        OUR_THREADS.get().fetch_add(1, Relaxed);
+        work();
+        OUR_THREADS.get().fetch_sub(1, Relaxed);
+    };
+    with_signals_blocked(|| builder.spawn(counted)).map_err(|error| crate::errno_of(&error))
+}
+
+/// A process whose main thread has called `pthread_exit` ends with its last thread, and ours must
+/// not keep it alive. This opens no descriptor, which could take a number that the program wants.
+pub fn exit_if_only_ours_remain() {
+    // A folder's links are `.`, `..` and one for each subfolder, here the main thread's too.
+    const OTHER_LINKS: u64 = 3;
+    let has_main_ended =
+        std::fs::read_link("/proc/self/exe").is_err_and(|error| error.kind() == ErrorKind::NotFound);
+    let are_all_ours = |tasks: Metadata| tasks.nlink() == OTHER_LINKS + OUR_THREADS.get().load(Relaxed);
+    if has_main_ended && std::fs::metadata("/proc/self/task").is_ok_and(are_all_ours) {
+        // Exit handlers may close the device, and so wait for this thread.
+        _ = std::thread::Builder::new().spawn(|| std::process::exit(0));
+    }
 }
 
 /// Tells the scheduler that this thread runs in short bursts. From Linux 6.12 it then preempts a

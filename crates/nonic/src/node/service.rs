@@ -59,6 +59,7 @@ impl Node {
             self.all_qps().iter().for_each(|qp| qp.drive(HostLink::catch_up));
         }
         self.host.lanes.reclaim();
+        nonic_os::spawn::exit_if_only_ours_remain();
     }
 
     /// Returns when the next one is due.
