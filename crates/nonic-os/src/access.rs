@@ -181,6 +181,7 @@ fn wait_out(thread: Tid, is_over: impl Fn() -> bool, is_alive: impl Fn() -> bool
     while !is_over() && last_seen_at_work.elapsed() < LONGEST_COPY {
         match (run_state(thread), is_alive()) {
             (Some('T' | 't' | 'Z' | 'X'), _) | (Some('S') | None, false) => return,
+            (Some('D'), _) if is_frozen(thread) => return,
             (Some('R' | 'D'), true) => last_seen_at_work = Instant::now(),
             _ => {}
         }
@@ -192,6 +193,12 @@ fn wait_out(thread: Tid, is_over: impl Fn() -> bool, is_alive: impl Fn() -> bool
 fn run_state(Tid(tid): Tid) -> Option<char> {
     let stat = std::fs::read(format!("/proc/{tid}/task/{tid}/stat")).ok()?;
     stat.get(stat.iter().rposition(|byte| *byte == b')')? + 2).map(|state| char::from(*state))
+}
+
+/// The first cgroup freezer shows a thread in the same state as one that is waiting for a page.
+fn is_frozen(Tid(tid): Tid) -> bool {
+    std::fs::read_to_string(format!("/proc/{tid}/task/{tid}/wchan"))
+        .is_ok_and(|place| place.contains("refrigerator"))
 }
 
 /// Reads one word of another process, with no post. It shows whether the kernel allows copies.

@@ -15,15 +15,26 @@ pub enum Need {
     Write,
 }
 
-/// Gives `FAULT` unless every byte of `range` is mapped and allows `need`.
-pub fn check(range: Range<usize>, need: Need) -> Result<(), Errno> {
-    let _no_cancel = NoCancel::begin();
-    let maps = File::open("/proc/thread-self/maps").map_err(|error| crate::errno_of(&error))?;
-    match check_by_query(&maps, range.clone(), need) {
-        Ok(()) => Ok(()),
-        Err(Errno::NOENT) => Err(Errno::FAULT),
-        // The query came with Linux 6.11.
-        Err(_) => check_by_text(BufReader::new(maps), range, need),
+/// This process's mappings. Opening their file costs ten times as much as asking it, so it is kept.
+pub struct Mappings(Option<File>);
+
+impl Mappings {
+    pub fn open() -> Self {
+        Self(File::open("/proc/self/maps").ok())
+    }
+
+    /// Gives `FAULT` unless every byte of `range` is mapped and allows `need`.
+    pub fn check(&self, range: Range<usize>, need: Need) -> Result<(), Errno> {
+        match self.0.as_ref().map(|maps| check_by_query(maps, range.clone(), need)) {
+            Some(Ok(())) => Ok(()),
+            Some(Err(Errno::NOENT)) => Err(Errno::FAULT),
+            // The query came with Linux 6.11.
+            _ => {
+                let _no_cancel = NoCancel::begin();
+                let maps = File::open("/proc/thread-self/maps").map_err(|error| crate::errno_of(&error))?;
+                check_by_text(BufReader::new(maps), range, need)
+            }
+        }
     }
 }
 
@@ -107,7 +118,7 @@ mod tests {
             (0..1, Need::Read, Err(Errno::FAULT)),
         ] {
             let maps = BufReader::new(File::open("/proc/self/maps").unwrap());
-            assert_eq!(check(range.clone(), need), expected, "{range:x?}");
+            assert_eq!(Mappings::open().check(range.clone(), need), expected, "{range:x?}");
             assert_eq!(check_by_text(maps, range.clone(), need), expected, "{range:x?} by text");
         }
     }

@@ -18,7 +18,7 @@ use crate::node::QP_INDICES;
 use crate::verbs::context::PdNumber;
 use crate::verbs::key_table::{Access, KeyTable};
 use crate::verbs::qp::QpSerial;
-use crate::verbs::qp::intake::Intake;
+use crate::verbs::qp::intake::{Intake, Life};
 
 /// The tables at the front of the arena. The lanes follow. Only pages that are used take memory.
 #[repr(C)]
@@ -87,22 +87,23 @@ fn encode(intake: &Intake) -> [u64; WORDS] {
         pair(intake.qpn.get(), intake.peer.get()),
         intake.serial.0,
         pair(intake.pd.0, intake.psn.get()),
-        pair(intake.transport as u32, intake.mtu as u32),
+        pair(intake.life.0, (intake.transport as u32) << 8 | intake.mtu as u32),
         changing,
     ]
 }
 
 #[inline]
 fn decode([numbers, serial, domain, kind, changing]: [u64; WORDS]) -> Option<Intake> {
-    let ((qpn, peer), (pd, psn), (transport, mtu)) = (halves(numbers), halves(domain), halves(kind));
+    let ((qpn, peer), (pd, psn), (life, kind)) = (halves(numbers), halves(domain), halves(kind));
     Some(Intake {
         qpn: Qpn::truncate(qpn),
         serial: QpSerial(serial),
-        transport: *Transport::ALL.get(transport as usize)?,
+        transport: *Transport::ALL.get(kind as usize >> 8)?,
+        life: Life(life),
         pd: PdNumber(pd),
         peer: Qpn::truncate(peer),
         psn: Psn::truncate(psn),
-        mtu: Mtu::from_code(mtu)?,
+        mtu: Mtu::from_code(kind & 0xff)?,
         access: Access::from_bits_truncate((changing >> 2) as u32),
         has_read_resources: changing & 2 != 0,
         awaits_peer: changing & 1 != 0,

@@ -1,11 +1,12 @@
 //! A WRITE or READ that the requester carries out alone, with one copy by the kernel.
 
 use nonic_os::access::{Direction, Failure, Visit};
-use nonic_os::mappings::{self, Need};
+use nonic_os::mappings::Need;
 use nonic_os::span::Spans;
 
 use super::outbound::VISIT_BYTES;
 use super::peers::Target;
+use crate::node::Node;
 use crate::verbs::qp::intake::Intake;
 use crate::verbs::qp::requester::Outgoing;
 use crate::verbs::qp::rules::Rules;
@@ -53,7 +54,7 @@ pub fn copy(rules: &Rules, outgoing: &Outgoing, target: &Target, intake: Intake)
                 target.peer.stop_visiting();
                 Undone::NeedsResponder
             }
-            Failure::BadPage if is_intact(&memory, direction) => Undone::RemoteBadPage,
+            Failure::BadPage if is_intact(node, &memory, direction) => Undone::RemoteBadPage,
             Failure::BadPage => Undone::LocalFault,
         })?;
     }
@@ -62,10 +63,10 @@ pub fn copy(rules: &Rules, outgoing: &Outgoing, target: &Target, intake: Intake)
 
 /// Whether the visitor's own side of a copy that met a bad page was in order.
 #[cold]
-pub fn is_intact(memory: &Spans, direction: Direction) -> bool {
+pub fn is_intact(node: &Node, memory: &Spans, direction: Direction) -> bool {
     let need = if direction == Direction::Read { Need::Write } else { Need::Read };
     memory
         .pieces()
         .iter()
-        .all(|piece| mappings::check(piece.address()..piece.address() + piece.len(), need).is_ok())
+        .all(|piece| node.mappings.check(piece.address()..piece.address() + piece.len(), need).is_ok())
 }

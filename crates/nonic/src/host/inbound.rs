@@ -105,7 +105,10 @@ impl Inbound {
         // Read first: whatever was sent before the end is then sure to be seen.
         let is_over = self.lane.control().is_closed() || !self.lane.owner.is_alive();
         let (began, mut asks_verdict) = (self.position, false);
-        let outcome = self.run_frames(rules, &mut asks_verdict);
+        // A message that was turned away is gone once its sender stops retrying.
+        let is_abandoned = is_over && self.is_stalled();
+        let outcome =
+            if is_abandoned { Err(Hitch::Stalled) } else { self.run_frames(rules, &mut asks_verdict) };
         let release = match outcome {
             Err(Hitch::Ends(reason)) => Some(reason),
             Ok(false) | Err(Hitch::Stalled) => is_over.then_some(Release::Gone),
@@ -171,6 +174,9 @@ impl Inbound {
             return Err(Hitch::Ends(Release::Gone));
         }
         match self.run(rules, &descriptor) {
+            Err(Setback::Rules(Refusal::Dropped)) if transport == Transport::Rc => {
+                return Err(Hitch::Ends(Release::Gone));
+            }
             Ok(()) | Err(Setback::Rules(Refusal::Dropped)) => {}
             Err(Setback::Rules(Refusal::NotReady)) => {
                 return Err(self.wait_for_receive(rules, descriptor.rnr_retry));
@@ -248,7 +254,7 @@ impl Inbound {
                 Err(Failure::Denied) => owner.stop_visiting(),
                 Err(Failure::Crowded) => break,
                 Err(Failure::Gone) => return Err(Setback::Link(Release::Gone)),
-                Err(Failure::BadPage) if direct::is_intact(memory, Direction::Read) => {
+                Err(Failure::BadPage) if direct::is_intact(&rules.qp.node, memory, Direction::Read) => {
                     return Err(Setback::Link(Release::BadSource));
                 }
                 Err(Failure::BadPage) => return Err(Setback::Rules(rules.refuse_memory(operation))),

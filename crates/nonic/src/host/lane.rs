@@ -15,7 +15,7 @@ use super::arena::{halves, pair};
 use super::peers::Peer;
 use crate::verbs::completion::Status;
 use crate::verbs::context::PdNumber;
-use crate::verbs::qp::intake::{Nak, Sender};
+use crate::verbs::qp::intake::{Life, Nak, Sender};
 
 /// Lanes are exposed in steps of this size, which every page size divides.
 const STEP: usize = 4 << 20;
@@ -78,6 +78,8 @@ pub struct Terms {
     pub sender: Sender,
     pub sender_pd: PdNumber,
     pub responder: Qpn,
+    /// An offer can sit in a mailbox while its responder is reset and connected again.
+    pub responder_life: Life,
     /// Later lanes of the same process have higher ones.
     pub serial: u64,
     pub slots: u32,
@@ -92,14 +94,22 @@ impl Terms {
             self.serial,
             pair(self.sender_pd.0, psn.get()),
             pair(self.slots, kind),
+            self.responder_life.0.into(),
         ]
     }
 
-    fn from_label([numbers, serial, domain, shape]: Label) -> Option<Self> {
+    fn from_label([numbers, serial, domain, shape, life]: Label) -> Option<Self> {
         let ((qpn, responder), (pd, psn), (slots, kind)) = (halves(numbers), halves(domain), halves(shape));
         let (transport, mtu) = (*Transport::ALL.get(kind as usize >> 8)?, Mtu::from_code(kind & 0xff)?);
         let sender = Sender { qpn: Qpn::truncate(qpn), transport, psn: Psn::truncate(psn), mtu };
-        Some(Self { sender, sender_pd: PdNumber(pd), responder: Qpn::truncate(responder), serial, slots })
+        Some(Self {
+            sender,
+            sender_pd: PdNumber(pd),
+            responder: Qpn::truncate(responder),
+            responder_life: Life(life as u32),
+            serial,
+            slots,
+        })
     }
 }
 

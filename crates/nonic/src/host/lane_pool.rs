@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use nonic_os::Errno;
 use nonic_os::sync::Mutex;
 use nonic_proto::IdPool;
 
@@ -12,6 +13,7 @@ pub struct LanePool(Mutex<Pool>);
 
 struct Pool {
     free: [IdPool; 2],
+    taken: u32,
     serials: u64,
     /// Closed, but their responders may still be using them.
     retired: Vec<(Lane, Arc<Peer>)>,
@@ -21,6 +23,7 @@ impl Default for LanePool {
     fn default() -> Self {
         Self(Mutex::new(Pool {
             free: SIZES.map(|size| IdPool::new(size.count, 0)),
+            taken: 0,
             serials: 0,
             retired: Vec::new(),
         }))
@@ -28,13 +31,15 @@ impl Default for LanePool {
 }
 
 impl LanePool {
-    /// `terms` is given the lane's serial number.
-    pub fn take(&self, own: &Arc<Peer>, terms: impl FnOnce(u64) -> Terms) -> Option<Lane> {
-        let (id, serial) = self.take_id().or_else(|| {
-            self.reclaim();
-            self.take_id()
-        })?;
-        Lane::create(own, id, terms(serial)).inspect_err(|_| self.free(id)).ok()
+    /// `terms` is given the lane's serial number. There is none while all are taken.
+    pub fn take(&self, own: &Arc<Peer>, terms: impl FnOnce(u64) -> Terms) -> Result<Option<Lane>, Errno> {
+        let create = |(id, serial)| Lane::create(own, id, terms(serial)).inspect_err(|_| self.free(id));
+        self.take_id().map(create).transpose()
+    }
+
+    /// Connected QPs alone never make this so, as each has one lane.
+    pub fn is_running_short(&self) -> bool {
+        self.0.lock().taken > SIZES.iter().map(|size| size.count).sum::<u32>() / 4 * 3
     }
 
     fn take_id(&self) -> Option<(LaneId, u64)> {
@@ -44,7 +49,7 @@ impl LanePool {
             .iter_mut()
             .enumerate()
             .find_map(|(size, free)| Some(LaneId { size, nth: free.take()? }))?;
-        pool.serials += 1;
+        (pool.serials, pool.taken) = (pool.serials + 1, pool.taken + 1);
         Some((id, pool.serials))
     }
 
@@ -72,6 +77,8 @@ impl LanePool {
     }
 
     fn free(&self, id: LaneId) {
-        self.0.lock().free[id.size].give_back(id.nth);
+        let mut pool = self.0.lock();
+        pool.free[id.size].give_back(id.nth);
+        pool.taken -= 1;
     }
 }

@@ -128,6 +128,10 @@ impl HostLink {
         self.stop_sending(qp);
     }
 
+    pub fn close_idle_lanes(&mut self, rules: &mut Rules) {
+        self.transmitter.close_idle_lanes(rules);
+    }
+
     pub fn stop_sending(&mut self, qp: &QpCore) {
         self.transmitter.close(&qp.node);
         qp.node.end_visits(qp.qpn.get());
@@ -150,7 +154,9 @@ impl HostLink {
     fn attach(&mut self, lane: Lane, rules: &mut Rules) {
         let source = lane.terms.sender.qpn;
         let is_stale = self.inbound.get(source).is_some_and(|current| current.supersedes(&lane));
-        if is_stale || !rules.intake().is_some_and(|intake| intake.hears(&lane.terms.sender)) {
+        let is_wanted =
+            |intake: &Intake| intake.life == lane.terms.responder_life && intake.hears(&lane.terms.sender);
+        if is_stale || !rules.intake().is_some_and(is_wanted) {
             return lane.release(0, Release::Gone);
         }
         if let Some(mut older) = self.inbound.remove(source)

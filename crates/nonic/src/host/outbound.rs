@@ -13,11 +13,12 @@ use super::descriptor::{Carriage, Descriptor, SLOT_BYTES};
 use super::end::{End, Role};
 use super::lane::{Lane, Release, Terms};
 use super::offers;
-use super::peers::{Peer, Target};
+use super::peers::Peer;
 use super::receipt::Habit;
 use crate::node::Node;
 use crate::verbs::completion::Status;
 use crate::verbs::grh::GRH_BYTES;
+use crate::verbs::qp::intake::Intake;
 use crate::verbs::qp::requester::Outgoing;
 use crate::verbs::qp::responder::{Datagram, Part};
 use crate::verbs::qp::rules::Rules;
@@ -87,16 +88,21 @@ pub enum Snag {
 const BAD_KEY: Snag = Snag::Fails(Status::LocalProtection);
 
 impl Outbound {
-    /// Takes a lane and offers it to `target`.
-    pub fn open(rules: &Rules, target: &Target) -> Result<Self, Snag> {
+    /// Takes a lane, and offers it to the QP that `responder` has published as `intake`.
+    pub fn open(rules: &Rules, responder: &Arc<Peer>, intake: &Intake) -> Result<Self, Snag> {
         let (qp, host) = (rules.qp, &rules.qp.node.host);
         let slots =
             if qp.transport == Transport::Ud { DATAGRAM_SLOTS } else { rules.send_depth().max(LEAST_SLOTS) };
+        let (sender, responder_life) = (rules.sender(), intake.life);
         let terms =
-            |serial| Terms { sender: rules.sender(), sender_pd: qp.pd, responder: target.qpn, serial, slots };
-        let lane = host.lanes.take(&host.own, terms).ok_or(Snag::Fails(Status::LocalQpOperation))?;
-        let end = End::attach(qp, Role::Requester, &lane, &target.peer);
-        if !offers::offer(&lane, &target.peer) {
+            |serial| Terms { sender, sender_pd: qp.pd, responder: intake.qpn, responder_life, serial, slots };
+        let lane = host
+            .lanes
+            .take(&host.own, terms)
+            .map_err(|_| Snag::Fails(Status::LocalQpOperation))?
+            .ok_or(Snag::Full)?;
+        let end = End::attach(qp, Role::Requester, &lane, responder);
+        if !offers::offer(&lane, responder) {
             end.detach();
             host.lanes.give_back(&lane);
             return Err(Snag::Full);
@@ -104,7 +110,7 @@ impl Outbound {
         Ok(Self {
             room: Room::new(lane.room_bytes()),
             lane,
-            responder: target.peer.clone(),
+            responder: responder.clone(),
             end,
             in_flight: VecDeque::new(),
             collected: 0,
@@ -311,17 +317,18 @@ impl Outbound {
     #[inline]
     pub fn take_receipt(&mut self, consumed: u32, reply: &Arc<End>, rules: &mut Rules) {
         self.end.expect_replies_on(reply);
-        if consumed.wrapping_sub(self.collected) as usize <= self.in_flight.len() {
-            self.settle_up_to(consumed, rules);
-            if self.is_idle() {
-                self.habit.got_receipt();
-            }
+        self.settle_up_to(consumed, rules);
+        if self.is_idle() && consumed == self.collected {
+            self.habit.got_receipt();
         }
     }
 
     #[inline]
     fn settle_up_to(&mut self, consumed: u32, rules: &mut Rules) -> bool {
         let before = self.collected;
+        if consumed.wrapping_sub(before) as usize > self.in_flight.len() {
+            return false;
+        }
         while self.collected != consumed
             && !rules.has_failed_send()
             && let Some(sent) = self.in_flight.pop_front()

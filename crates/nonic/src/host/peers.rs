@@ -1,6 +1,6 @@
 //! The other processes that this one has talked to, and their arenas.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -73,19 +73,26 @@ struct Known {
     by_id: HashMap<ProcessId, Arc<Peer>>,
     /// Each slot's owner, and which of its slots that is.
     by_slot: HashMap<Slot, (Arc<Peer>, u32)>,
+    /// Those that had no owner since the last sweep, so that each datagram to one need not ask.
+    vacant: HashSet<Slot>,
 }
 
 impl Peers {
     pub(super) fn new(own: &Arc<Peer>, two_copy: bool) -> Self {
         Self {
             two_copy,
-            known: Mutex::new(Known { by_id: [(own.id, own.clone())].into(), by_slot: HashMap::new() }),
+            known: Mutex::new(Known {
+                by_id: [(own.id, own.clone())].into(),
+                by_slot: HashMap::new(),
+                vacant: HashSet::new(),
+            }),
         }
     }
 
     /// Returns whether there were any.
     pub fn forget_dead(&self) -> bool {
         let mut known = self.known.lock();
+        known.vacant.clear();
         let dead: Vec<_> = known.by_id.extract_if(|_, peer| !peer.is_alive()).collect();
         if !dead.is_empty() {
             known.by_slot.retain(|_, (peer, _)| peer.is_alive());
@@ -111,7 +118,12 @@ impl Node {
         if let Some(target) = peers.known_target(qpn) {
             return Ok(Some(target));
         }
-        Ok(self.look_up(&Request::FindSlot(qpn.slot()))?.and_then(|_| peers.known_target(qpn)))
+        if !peers.known.lock().vacant.contains(&qpn.slot())
+            && self.look_up(&Request::FindSlot(qpn.slot()))?.is_none()
+        {
+            peers.known.lock().vacant.insert(qpn.slot());
+        }
+        Ok(peers.known_target(qpn))
     }
 
     pub(super) fn find_process(&self, id: ProcessId) -> Result<Option<Arc<Peer>>> {

@@ -6,6 +6,7 @@ use std::thread::JoinHandle;
 
 use nonic_agent::{Client, Joined, Notices};
 use nonic_os::fork::Origin;
+use nonic_os::mappings::Mappings;
 use nonic_os::segment::Segment;
 use nonic_os::spawn;
 use nonic_proto::Guid;
@@ -43,6 +44,7 @@ impl Device {
             port: Port::new(settings.link, port),
             host: Host::new(process, arena, settings.two_copy.0),
             keys: Keys::new(seed as u16),
+            mappings: Mappings::open(),
             service: Default::default(),
             ends: Default::default(),
             qps: Default::default(),

@@ -11,6 +11,7 @@ use nonic_agent::Client;
 use nonic_agent::messages::ProcessId;
 use nonic_os::Errno;
 use nonic_os::fork::Origin;
+use nonic_os::mappings::Mappings;
 
 pub use self::device::Device;
 use self::ids::Ids;
@@ -32,6 +33,7 @@ pub struct Node {
     pub port: Port,
     pub host: Host,
     pub keys: Keys,
+    pub mappings: Mappings,
     pub service: Service,
     pub ends: Ends,
     qps: QpTable,

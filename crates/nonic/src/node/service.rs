@@ -59,6 +59,10 @@ impl Node {
             self.all_qps().iter().for_each(|qp| qp.drive(HostLink::catch_up));
         }
         self.host.lanes.reclaim();
+        if self.host.lanes.is_running_short() {
+            let datagram_qps = self.all_qps().into_iter().filter(|qp| !qp.transport.is_connected());
+            datagram_qps.for_each(|qp| qp.drive(HostLink::close_idle_lanes));
+        }
         nonic_os::spawn::exit_if_only_ours_remain();
     }
 

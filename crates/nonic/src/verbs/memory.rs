@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use nonic_os::Errno;
-use nonic_os::mappings::{self, Need};
+use nonic_os::mappings::Need;
 use nonic_os::sync::Mutex;
 use nonic_proto::{LocalKey, RemoteKey};
 
@@ -119,7 +119,7 @@ impl Terms {
         } else {
             Need::Read
         };
-        mappings::check(address..end, need).map_err(|errno| match errno {
+        self.pd.node().mappings.check(address..end, need).map_err(|errno| match errno {
             Errno::FAULT => {
                 Error::new(errno, "part of the region is unmapped, or protected against the access")
             }

@@ -194,7 +194,7 @@ fn a_fabric_holds_1024_members() {
     // Here one process has the descriptors of every member and of their agent, and of other cases.
     Agent::raise_descriptor_limit();
     let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    let count = (descriptors.saturating_sub(512) / 7).clamp(2, 1024);
+    let count = (descriptors.saturating_sub(512) / 8).clamp(2, 1024);
     if count < 1024 {
         // Written past the test runner's capture, so that it is seen.
         writeln!(std::io::stderr(), "`ulimit -Hn` leaves room for only {count} of 1024 members").unwrap();
@@ -206,5 +206,22 @@ fn a_fabric_holds_1024_members() {
         let (a, b) = member.pair(&hub, Rc);
         a.assert_reaches(&b);
         hub.assert_reaches(&member.endpoint(Ud).ready());
+    }
+}
+
+#[test]
+fn datagram_qps_can_talk_to_more_peers_than_there_are_lanes() {
+    let member = Testbed::new(|_| {}).member();
+    let (qps, buffer): (Vec<_>, _) =
+        ((0..370).map(|_| member.endpoint(Ud).ready()).collect(), member.buffer(GRH_BYTES));
+    for senders in qps.chunks(DEPTH as usize) {
+        for receiver in &qps {
+            for sender in senders {
+                receiver.receive(0, [buffer.all()]);
+                sender.post(send([]).to(sender.address_of(receiver)));
+            }
+            senders.iter().for_each(|sender| sender.assert_sends([(0, Status::Success)]));
+            receiver.assert_receives(vec![(0, Status::Success); senders.len()]);
+        }
     }
 }

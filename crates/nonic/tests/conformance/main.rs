@@ -41,6 +41,7 @@ mod limits;
 mod ordering;
 mod posting;
 mod progress;
+mod reconnection;
 mod regions;
 mod retries;
 mod revocation;

@@ -224,7 +224,7 @@ impl Locked {
     }
 
     fn publish(&mut self, qp: &Arc<QpCore>) {
-        let intake = Intake::of(qp, &self.queues.attributes);
+        let intake = Intake::of(qp, self.queues.life, &self.queues.attributes);
         let before = std::mem::replace(&mut self.queues.intake, intake);
         self.link.publish(qp, before, intake);
     }

@@ -1,6 +1,8 @@
 //! What a QP lets in. These checks need only facts that the QP can publish, so a requester that
 //! copies for itself makes them too.
 
+use std::sync::atomic::{AtomicU32, Ordering};
+
 use nonic_proto::{Mtu, Psn, Qpn, Transport};
 
 use super::attributes::{Attributes, State};
@@ -14,6 +16,7 @@ use crate::verbs::work::{Message, Operation};
 pub struct Intake {
     pub qpn: Qpn,
     pub serial: QpSerial,
+    pub life: Life,
     pub transport: Transport,
     pub pd: PdNumber,
     pub peer: Qpn,
@@ -23,6 +26,17 @@ pub struct Intake {
     pub has_read_resources: bool,
     /// It is in RTR, where the first message raises an event.
     pub awaits_peer: bool,
+}
+
+/// The time between two resets of a QP. No two that are close together, in one process, are equal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Life(pub u32);
+
+impl Life {
+    pub(super) fn begin() -> Self {
+        static LIVES: AtomicU32 = AtomicU32::new(0);
+        Self(LIVES.fetch_add(1, Ordering::Relaxed))
+    }
 }
 
 /// The QP that a message comes from.
@@ -55,11 +69,12 @@ impl From<Nak> for Status {
 
 impl Intake {
     /// A connected QP that has the wrong address for its peer hears nothing from it.
-    pub(super) fn of(qp: &QpCore, attributes: &Attributes) -> Option<Self> {
+    pub(super) fn of(qp: &QpCore, life: Life, attributes: &Attributes) -> Option<Self> {
         let is_addressed = !qp.transport.is_connected() || qp.node.port.reaches(&attributes.vector);
         (attributes.state.receives() && is_addressed).then_some(Self {
             qpn: qp.qpn,
             serial: qp.serial,
+            life,
             transport: qp.transport,
             pd: qp.pd,
             peer: attributes.peer,

@@ -48,7 +48,7 @@ pub struct Datagram {
 pub enum Refusal {
     /// No receive is posted. A reliable requester may try again.
     NotReady,
-    /// An unreliable QP has dropped the message, and nobody is told.
+    /// The QP has dropped the message without a word. A reliable link must not acknowledge it.
     Dropped,
     /// The QP has halted. A reliable requester is to be told why.
     Fatal(Nak),

@@ -8,7 +8,7 @@
 use std::sync::Arc;
 
 use super::attributes::Attributes;
-use super::intake::Intake;
+use super::intake::{Intake, Life};
 use super::responder::{Arrival, ReceiveFault};
 use super::send_queue::SendQueue;
 use super::{Capacities, QpCore};
@@ -23,6 +23,7 @@ pub struct Rules<'a> {
 
 /// Everything about a QP that changes, but for its link.
 pub struct Queues {
+    pub(super) life: Life,
     pub(super) attributes: Attributes,
     /// Present while the QP receives.
     pub(super) intake: Option<Intake>,
@@ -48,6 +49,7 @@ pub struct HeldEvents {
 impl Queues {
     pub(super) fn new(capacities: Capacities) -> Self {
         Self {
+            life: Life::begin(),
             attributes: Attributes::default(),
             intake: None,
             sends: SendQueue::new(capacities),

@@ -1,0 +1,167 @@
+//! An RC or UC send: pushed in one frame, copied directly, or sent down the lane in parts.
+
+use std::time::Instant;
+
+use nonic_os::doorbell::Heard;
+use nonic_proto::Transport;
+
+use super::{Step, Transmitter, has_good_keys};
+use crate::host::descriptor::SLOT_BYTES;
+use crate::host::direct::{self, Undone};
+use crate::host::outbound::{Cursor, Outbound, Snag};
+use crate::host::peers::Target;
+use crate::host::silence::{Presence, Silence, Wait};
+use crate::verbs::completion::Status;
+use crate::verbs::qp::attributes::Attributes;
+use crate::verbs::qp::intake::Intake;
+use crate::verbs::qp::requester::Outgoing;
+use crate::verbs::qp::rules::Rules;
+use crate::verbs::work::Operation;
+
+/// A WRITE up to this size follows earlier frames down the lane. A longer one waits for them.
+const FOLLOWING_BYTES: u32 = 4096;
+
+impl Transmitter {
+    /// The short way for a small two-sided message, which needs no choice made. Returns whether it went.
+    #[inline(always)]
+    pub(super) fn push(&mut self, rules: &mut Rules, outgoing: &Outgoing) -> bool {
+        let message = &outgoing.message;
+        let suits = message.length as usize <= SLOT_BYTES && message.operation.takes_receive();
+        let lane = self.lanes.current().filter(|_| suits && rules.qp.transport.is_connected());
+        let has_gone = lane.is_some_and(|(_, lane)| lane.push(rules, outgoing, self.receipt).is_ok());
+        if has_gone {
+            rules.issue(outgoing);
+            self.cursor = Cursor::default();
+        }
+        has_gone
+    }
+
+    #[inline]
+    pub(super) fn send_connected(&mut self, rules: &mut Rules, outgoing: &Outgoing) -> Step {
+        let message = outgoing.message;
+        // A request that fits a slot is checked as it is copied.
+        let is_unchecked = !self.cursor.is_on_lane && message.length as usize > SLOT_BYTES;
+        if is_unchecked && !has_good_keys(rules, outgoing) {
+            return self.doom(rules, Status::LocalProtection);
+        }
+        let is_one_sided = matches!(message.operation, Operation::Write(_, None) | Operation::Read(_));
+        if is_one_sided
+            && !self.cursor.is_on_lane
+            && self.target.as_ref().is_none_or(|target| target.peer.allows_visits())
+        {
+            let peer = rules.attributes().peer;
+            if self.lanes.get(peer).is_none_or(|lane| lane.is_idle()) {
+                return self.copy_directly(rules, outgoing);
+            }
+            let step = self.collect(peer, rules);
+            if step == Step::Moved || message.operation.fetches() || message.length > FOLLOWING_BYTES {
+                return step;
+            }
+        }
+        self.send_on_lane(rules, outgoing)
+    }
+
+    fn copy_directly(&mut self, rules: &mut Rules, outgoing: &Outgoing) -> Step {
+        let Some((target, intake)) = self.reach(rules) else { return self.go_unheard(rules, outgoing) };
+        let outcome = if target.peer.allows_visits() {
+            direct::copy(rules, outgoing, target, intake)
+        } else {
+            Err(Undone::NeedsResponder)
+        };
+        match outcome {
+            Ok(()) => {
+                // A responder in RTR is to hear of its first message, and the offer of a lane tells it.
+                if intake.awaits_peer
+                    && !std::mem::replace(&mut self.has_greeted, true)
+                    && self.lanes.len() == 0
+                {
+                    _ = self.open_lane(rules, &intake);
+                }
+                self.finish(rules, outgoing)
+            }
+            Err(Undone::Changed) => Step::Moved,
+            Err(Undone::LocalFault) => self.doom(rules, Status::LocalProtection),
+            Err(undone) => {
+                self.cursor.met_bad_page = undone == Undone::RemoteBadPage;
+                self.send_on_lane(rules, outgoing)
+            }
+        }
+    }
+
+    #[inline]
+    fn send_on_lane(&mut self, rules: &mut Rules, outgoing: &Outgoing) -> Step {
+        let Some(lane) = self.lanes.get(rules.attributes().peer) else {
+            return self.connect_lane(rules, outgoing);
+        };
+        self.cursor.is_on_lane = true;
+        match lane.send(rules, outgoing, &mut self.cursor, !self.responder_cannot_pull, self.receipt) {
+            Ok(()) => {
+                rules.issue(outgoing);
+                self.cursor = Cursor::default();
+                Step::Moved
+            }
+            Err(Snag::Full) => Step::Blocked,
+            Err(Snag::Fails(status)) => self.doom(rules, status),
+        }
+    }
+
+    #[cold]
+    fn connect_lane(&mut self, rules: &mut Rules, outgoing: &Outgoing) -> Step {
+        let Some((_, intake)) = self.reach(rules) else { return self.go_unheard(rules, outgoing) };
+        match self.open_lane(rules, &intake) {
+            Ok(()) => self.send_on_lane(rules, outgoing),
+            Err(Snag::Full) => self.pause(rules),
+            Err(Snag::Fails(status)) => self.doom(rules, status),
+        }
+    }
+
+    fn open_lane(&mut self, rules: &Rules, intake: &Intake) -> Result<(), Snag> {
+        let target = self.target.as_ref().ok_or(Snag::Full)?;
+        self.lanes.insert(target.qpn, Outbound::open(rules, &target.peer, intake)?);
+        Ok(())
+    }
+
+    /// The connected peer and what it lets in, if a packet sent now would be heard.
+    #[inline]
+    fn reach(&mut self, rules: &Rules) -> Option<(&Target, Intake)> {
+        let (node, attributes) = (&rules.qp.node, rules.attributes());
+        if !node.port.reaches(&attributes.vector)
+            || self.silence.as_ref().is_some_and(|silence| !silence.has_retries())
+        {
+            return None;
+        }
+        if self.target.as_ref().is_none_or(|target| !target.peer.is_alive()) {
+            self.target = node.find_target(attributes.peer).ok().flatten();
+        }
+        let target = self.target.as_ref()?;
+        let intake = target.intake().filter(|intake| intake.hears(&rules.sender()))?;
+        (self.silence, self.last_answer) = (None, None);
+        Some((target, intake))
+    }
+
+    /// Nothing is ahead of the send, and nobody hears it.
+    #[cold]
+    fn go_unheard(&mut self, rules: &mut Rules, outgoing: &Outgoing) -> Step {
+        if rules.qp.transport != Transport::Rc || !has_good_keys(rules, outgoing) {
+            return self.drop_unheard(rules, outgoing);
+        }
+        let (now, Attributes { timeout, retry_count, .. }) = (Instant::now(), *rules.attributes());
+        let presence = || presence(rules, self.target.as_ref(), &mut self.last_answer);
+        match self.silence.get_or_insert(Silence::new(now)).wait(now, timeout, retry_count, presence) {
+            Wait::On => {}
+            Wait::Until(due) => rules.qp.node.set_alarm(rules.qp, due),
+            Wait::Expired => rules.fail_oldest(Status::RetryExceeded),
+        }
+        Step::Blocked
+    }
+}
+
+/// Sees whether the peer's process answered the last ring, and rings again.
+fn presence(rules: &Rules, target: Option<&Target>, last_answer: &mut Option<Heard>) -> Presence {
+    let Some(target) = target.filter(|target| target.peer.is_alive()) else { return Presence::Absent };
+    let doorbell = &target.peer.arena.switchboard.doorbell;
+    let answer = doorbell.last_answer();
+    let has_answered = last_answer.replace(answer).is_some_and(|last| last != answer);
+    doorbell.ring();
+    if has_answered && !rules.is_in_handshake() { Presence::Running } else { Presence::Excused }
+}
