@@ -19,8 +19,10 @@ const AT_ONCE: usize = 3;
 /// Builds `source`, which is named from the `tests` folder, and expects each scenario to pass in silence.
 pub fn pass(source: &str, modes: Modes) {
     let (sandbox, tests) = (Sandbox::new(), Path::new(env!("CARGO_MANIFEST_DIR")).join("tests"));
-    let program =
-        sandbox.compile_file(&tests.join(source), &["-O1", "-I", tests.join("support/c").to_str().unwrap()]);
+    let program = sandbox.compile_file(
+        &tests.join(source),
+        &["-O1", "-rdynamic", "-I", tests.join("support/c").to_str().unwrap()],
+    );
     let listing = sandbox.command(&program).succeeds();
     assert!(!listing.is_empty(), "{source} has no scenario");
 

@@ -57,7 +57,7 @@ static void trade_then_die(int line)
 	die_on_cue(line);
 }
 
-SCENARIOS(at_rest_a_request_runs_out_of_retries, DEATHS *COUNT(STREAMS))
+SCENARIOS(at_rest_a_request_runs_out_of_retries, DEATHS * COUNT(STREAMS))
 {
 	death = choose(&variant, DEATHS);
 	stream = STREAMS[variant];
@@ -204,7 +204,7 @@ static void call_then_die(int line)
 	die_on_cue(line);
 }
 
-SCENARIOS(the_caller_dies_in_the_handshake, DEATHS *STEPS)
+SCENARIOS(the_caller_dies_in_the_handshake, DEATHS * STEPS)
 {
 	death = choose(&variant, DEATHS);
 	step = variant;
@@ -245,7 +245,7 @@ static void listen_then_die(int line)
 	die(line);
 }
 
-SCENARIOS(the_listener_dies_in_the_handshake, DEATHS *STEPS)
+SCENARIOS(the_listener_dies_in_the_handshake, DEATHS * STEPS)
 {
 	death = choose(&variant, DEATHS);
 	step = variant;

@@ -1,5 +1,5 @@
 /* After `exec` the same process ID names other memory, which no late request may touch. */
-#include "end.h"
+#include "breakpoint.h"
 
 /* Far from where the loader and the kernel put things, so that both images can have it. */
 #define SAME_ADDRESS ((void *)0x1000000000)
@@ -11,10 +11,8 @@ static void old_image(int line)
 {
 	struct end *end = meet(add_qp(prepare_end(open_device(), map_memory(SAME_ADDRESS)), IBV_QPT_RC), line);
 	EVENTUALLY(*(volatile uint8_t *)&end->memory->exposed[LARGE - 1]);
-	if (writer == WRITER_IS_STOPPED) {
-		OK(kill(getppid(), SIGSTOP));
+	if (writer == WRITER_IS_STOPPED)
 		EVENTUALLY(strstr(file_text("/proc/%d/stat", getppid()), ") T "));
-	}
 	char number[16];
 	sprintf(number, "%d", line);
 	OK(setenv("LINE_OF_OLD_IMAGE", number, 1));
@@ -32,18 +30,21 @@ static void new_image(int line)
 	trade_both_sizes(meet(end, line), line);
 }
 
-/* Several times, since where the writer is stopped is a matter of luck. */
-SCENARIOS(a_late_write_misses_the_new_image, WRITERS * 3)
+SCENARIOS(a_late_write_misses_the_new_image, WRITERS)
 {
 	if (getenv("LINE_OF_OLD_IMAGE"))
 		return new_image(atoi(getenv("LINE_OF_OLD_IMAGE")));
-	writer = choose(&variant, WRITERS);
+	writer = variant;
 	struct peer peer = spawn(old_image);
 	struct end *end = meet(open_end(IBV_QPT_RC), peer.line);
 	memset(end->memory->out, 0xee, LARGE);
 	if (writer == WRITER_IS_IDLE) {
 		post(end, WRITES.opcode, WRITES.length);
 		MUST(readable_within(peer.line, PATIENCE_MS));
+	}
+	if (writer == WRITER_IS_STOPPED) {
+		OK(perform(end, WRITES.opcode, WRITES.length));
+		stop_before_next_copy();
 	}
 	EQUAL(pump_until_failure(end, WRITES), IBV_WC_RETRY_EXC_ERR);
 	expect_flush(end);

@@ -52,7 +52,7 @@ static void play_second(int line)
 	play(line, 1);
 }
 
-SCENARIOS(large_transfers_stay_correct, MOMENTS *(MOMENTS - 1))
+SCENARIOS(large_transfers_stay_correct, MOMENTS * (MOMENTS - 1))
 {
 	denial = variant % 2 ? EPERM : ENOSYS;
 	moments[0] = FROM_THE_START + choose(&variant, MOMENTS - 1);

@@ -1,4 +1,5 @@
 /* A peer that is stopped, as at a breakpoint, uses up no retries and makes no call wait. */
+#include "breakpoint.h"
 #include "cm.h"
 
 static struct stream stream;
@@ -75,6 +76,7 @@ SCENARIOS(everything_can_be_destroyed_with_requests_waiting, COUNT(STREAMS))
 }
 
 enum withdrawal { DEREGISTER, DESTROY_QP, FAIL_QP, RESET_QP, WITHDRAWALS };
+static enum { VISITOR_RUNS, VISITOR_IS_STOPPED, VISITOR_IS_ABOUT_TO_COPY, VISITORS } visitor;
 
 static enum ibv_wc_status withdraw(struct end *end, enum withdrawal how)
 {
@@ -93,30 +95,36 @@ static void stream_until_refused(int line)
 	memset(end->memory->out, 0xee, LARGE);
 	OK(pump(end, stream));
 	cue(line);
+	if (visitor == VISITOR_IS_ABOUT_TO_COPY)
+		stop_before_next_copy();
 	enum ibv_wc_status status = pump_until_failure(end, stream);
 	/* Nor has a READ seen what was stored after its permission ended. */
 	EXPECT(!memchr(end->memory->in, 0x55, AREA));
 	TELL(line, status);
 }
 
-SCENARIOS(withdrawn_memory_is_left_alone, WITHDRAWALS * 2 * 3)
+SCENARIOS(withdrawn_memory_is_left_alone, WITHDRAWALS * VISITORS * 2)
 {
-	static const struct stream visits[] = {
-		{IBV_WR_RDMA_WRITE, SMALL}, {IBV_WR_RDMA_WRITE, LARGE}, {IBV_WR_RDMA_READ, LARGE}};
 	enum withdrawal how = choose(&variant, WITHDRAWALS);
-	bool is_stopped = choose(&variant, 2);
-	stream = visits[variant];
+	visitor = choose(&variant, VISITORS);
+	stream = (struct stream){variant ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE, LARGE};
 	struct peer peer = spawn(stream_until_refused);
 	struct end *end = meet(open_end(IBV_QPT_RC), peer.line);
 	await_cue(peer.line);
-	if (is_stopped)
+	if (visitor == VISITOR_IS_STOPPED)
 		stop(peer);
+	if (visitor == VISITOR_IS_ABOUT_TO_COPY)
+		MUST(WIFSTOPPED(await_change(peer, WUNTRACED)));
 	enum ibv_wc_status expected = withdraw(end, how), status;
-	memset(end->memory, 0x55, sizeof *end->memory);
+	/* A byte of each page, from the end, is quick enough to meet a copy that is still under way. */
+	volatile uint8_t *visited = variant ? end->memory->out : end->memory->exposed;
+	for (int at = LARGE - 1; at >= 0; at -= 4096)
+		visited[at] = 0x55;
 	resume(peer);
 	HEAR(peer.line, status);
 	EQUAL(status, expected);
-	EXPECT(is_all((uint8_t *)end->memory, sizeof *end->memory, 0x55));
+	for (int at = LARGE - 1; at >= 0; at -= 4096)
+		MUST(visited[at] == 0x55);
 	finish(peer);
 }
 
