@@ -5,9 +5,12 @@
 
 pub mod cm;
 mod id_pool;
+mod operation;
 mod timing;
+pub mod transport;
 mod values;
 
 pub use id_pool::IdPool;
+pub use operation::{Atomic, Immediate, Message, Nak, Operation, Remote, Tag};
 pub use timing::{AckTimeout, RetryCount, RnrRetry, RnrTimer};
 pub use values::{Gid, Guid, Lid, LocalKey, Mtu, Psn, QKey, Qpn, RemoteKey, Slot, Transport};

@@ -54,7 +54,7 @@ impl Slot {
     }
 }
 
-/// A packet sequence number: 24 bits.
+/// A packet sequence number: 24 bits, compared on a circle.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Psn(u32);
 
@@ -65,6 +65,19 @@ impl Psn {
 
     pub const fn get(self) -> u32 {
         self.0
+    }
+
+    pub const fn plus(self, packets: u32) -> Self {
+        Self::truncate(self.0.wrapping_add(packets))
+    }
+
+    pub const fn previous(self) -> Self {
+        self.plus(MASK_24)
+    }
+
+    /// How far this is ahead of `other`. Half the circle counts as behind.
+    pub const fn since(self, other: Self) -> i32 {
+        (self.0.wrapping_sub(other.0) << 8).cast_signed() >> 8
     }
 }
 

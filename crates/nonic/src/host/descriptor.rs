@@ -106,7 +106,7 @@ impl Descriptor {
                 (7, 0)
             }
         };
-        let remote = message.operation.target().map_or_else(Remote::default, |(remote, _)| remote);
+        let remote = message.operation.remote().unwrap_or_default();
         let head = Field::OPERATION.put(operation)
             | Field::CARRIAGE.put(carriage)
             | Field::SLOT_LENGTH.put(range.end - range.start)

@@ -8,14 +8,14 @@ use nonic_os::Errno;
 use nonic_os::ring::{Control, Label, Ring, Slot};
 use nonic_os::segment::Held;
 use nonic_os::span::Span;
-use nonic_proto::{Mtu, Psn, Qpn, Transport};
+use nonic_proto::{Mtu, Nak, Psn, Qpn, Transport};
 
 use super::Arena;
 use super::arena::{halves, pair};
 use super::peers::Peer;
 use crate::verbs::completion::Status;
 use crate::verbs::context::PdNumber;
-use crate::verbs::qp::intake::{Life, Nak, Sender};
+use crate::verbs::qp::intake::{Life, Sender};
 
 /// Lanes are exposed in steps of this size, which every page size divides.
 const STEP: usize = 4 << 20;

@@ -1,5 +1,6 @@
 //! What a user can ask a QP to do.
 
+pub use nonic_proto::{Atomic, Immediate, Message, Operation, Remote, Tag};
 use nonic_proto::{LocalKey, QKey, Qpn, RemoteKey, Transport};
 
 use super::address::AddressVector;
@@ -68,72 +69,6 @@ impl Work {
     }
 }
 
-/// Work that involves a responder.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Operation {
-    Send(Option<Tag>),
-    Write(Remote, Option<Immediate>),
-    Read(Remote),
-    Atomic(Remote, Atomic),
-}
-
-impl Operation {
-    /// Whether data comes back.
-    #[inline]
-    pub fn fetches(self) -> bool {
-        matches!(self, Self::Read(_) | Self::Atomic(..))
-    }
-
-    #[inline]
-    pub fn takes_receive(self) -> bool {
-        matches!(self, Self::Send(_) | Self::Write(_, Some(_)))
-    }
-
-    #[inline]
-    pub fn tag(self) -> Option<Tag> {
-        match self {
-            Self::Send(tag) => tag,
-            Self::Write(_, immediate) => immediate.map(Tag::Immediate),
-            Self::Read(_) | Self::Atomic(..) => None,
-        }
-    }
-
-    /// The responder's memory that it names, and the right that it needs there.
-    #[inline]
-    pub fn target(self) -> Option<(Remote, Access)> {
-        match self {
-            Self::Send(_) => None,
-            Self::Write(remote, _) => Some((remote, Access::REMOTE_WRITE)),
-            Self::Read(remote) => Some((remote, Access::REMOTE_READ)),
-            Self::Atomic(remote, _) => Some((remote, Access::REMOTE_ATOMIC)),
-        }
-    }
-}
-
-/// The word that a message can carry besides its data.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Tag {
-    Immediate(Immediate),
-    Invalidate(RemoteKey),
-}
-
-/// Four bytes, in the order that they travel.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(align(4))]
-pub struct Immediate(pub [u8; 4]);
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Remote {
-    pub address: u64,
-    pub key: RemoteKey,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Atomic {
-    CompareSwap { compare: u64, swap: u64 },
-    FetchAdd(u64),
-}
-
 /// Opens a window onto part of a region. A length of zero closes a window of type 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Bind {
@@ -145,12 +80,4 @@ pub struct Bind {
     pub address: u64,
     pub length: u64,
     pub access: Access,
-}
-
-/// An operation as its responder sees it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Message {
-    pub operation: Operation,
-    pub length: u32,
-    pub solicited: bool,
 }

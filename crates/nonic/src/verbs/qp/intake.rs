@@ -3,7 +3,7 @@
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use nonic_proto::{Mtu, Psn, Qpn, Transport};
+use nonic_proto::{Mtu, Nak, Psn, Qpn, Transport};
 
 use super::attributes::{Attributes, State};
 use super::{QpCore, QpSerial};
@@ -47,14 +47,6 @@ pub struct Sender {
     /// The PSN that it started from.
     pub psn: Psn,
     pub mtu: Mtu,
-}
-
-/// Why a reliable responder refuses a request.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Nak {
-    InvalidRequest,
-    AccessViolation,
-    OperationalError,
 }
 
 impl From<Nak> for Status {
@@ -106,7 +98,12 @@ impl Intake {
         if is_miscut && self.transport.is_connected() {
             return Err(Nak::InvalidRequest);
         }
-        let Some((remote, access)) = message.operation.target() else { return Ok(None) };
+        let (remote, access) = match message.operation {
+            Operation::Send(_) => return Ok(None),
+            Operation::Write(remote, _) => (remote, Access::REMOTE_WRITE),
+            Operation::Read(remote) => (remote, Access::REMOTE_READ),
+            Operation::Atomic(remote, _) => (remote, Access::REMOTE_ATOMIC),
+        };
         let is_misaligned =
             matches!(message.operation, Operation::Atomic(..)) && !remote.address.is_multiple_of(8);
         if !self.access.contains(access)

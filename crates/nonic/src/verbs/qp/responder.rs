@@ -8,9 +8,9 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
 
 use nonic_os::span::Spans;
-use nonic_proto::{QKey, Transport};
+use nonic_proto::{Nak, QKey, Transport};
 
-use super::intake::{Intake, Nak, Sender};
+use super::intake::{Intake, Sender};
 use super::rules::Rules;
 use crate::verbs::completion::{Completion, Opcode, Status};
 use crate::verbs::context::AsyncKind;
