@@ -2,6 +2,7 @@
 //! interfaces. It holds no RDMA rules, and is not a stable interface.
 
 pub mod access;
+pub mod biased;
 pub mod cancel;
 pub mod doorbell;
 pub mod event_queue;

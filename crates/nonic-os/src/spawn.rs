@@ -1,5 +1,6 @@
 //! Starting threads and programs from inside someone else's process, without that process noticing.
 
+use std::cell::Cell;
 use std::ffi::{CString, OsStr, c_char, c_int, c_void};
 use std::fs::Metadata;
 use std::io::ErrorKind;
@@ -18,15 +19,22 @@ use crate::fork::PerProcess;
 
 static OUR_THREADS: PerProcess<AtomicU64> = PerProcess::new();
 
+thread_local!(static IS_OURS: Cell<bool> = const { Cell::new(false) });
+
 /// Starts a thread that no signal is ever delivered to.
 pub fn thread(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>, Errno> {
     let builder = std::thread::Builder::new().name(name.into());
     let counted = || {
+        IS_OURS.set(true);
         OUR_THREADS.get().fetch_add(1, Relaxed);
         work();
         OUR_THREADS.get().fetch_sub(1, Relaxed);
     };
     with_signals_blocked(|| builder.spawn(counted)).map_err(|error| crate::errno_of(&error))
+}
+
+pub(crate) fn is_our_thread() -> bool {
+    IS_OURS.get()
 }
 
 /// A process whose main thread has called `pthread_exit` ends with its last thread, and ours must

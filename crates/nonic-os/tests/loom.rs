@@ -8,6 +8,7 @@
 use loom::cell::UnsafeCell;
 use loom::sync::Arc;
 use loom::thread;
+use nonic_os::biased::Favour;
 use nonic_os::published::Published;
 use nonic_os::ready::ReadySet;
 use nonic_os::ring::{Control, Frame, Ring, Slot};
@@ -269,5 +270,26 @@ fn a_published_record_is_read_whole_or_not_at_all() {
         let writer = thread::spawn(move || writer.write([2, 0, 0, 0, 2]));
         assert!(record.read().is_none_or(|words| words[0] == words[4]));
         writer.join().unwrap();
+    });
+}
+
+#[test]
+fn a_patron_is_outside_once_its_favour_is_withdrawn() {
+    const PATRON: u64 = 1;
+    loom::model(|| {
+        let lock = Arc::new((Favour::default(), UnsafeCell::new(0)));
+        // SAFETY: loom checks that this is so.
+        let count = |value: &UnsafeCell<u32>| value.with_mut(|value| unsafe { *value += 1 });
+        lock.0.grant(PATRON);
+        let shared = lock.clone();
+        let patron = thread::spawn(move || {
+            if shared.0.try_enter(PATRON) {
+                count(&shared.1);
+                shared.0.leave();
+            }
+        });
+        lock.0.withdraw(|_| thread::yield_now());
+        count(&lock.1);
+        patron.join().unwrap();
     });
 }

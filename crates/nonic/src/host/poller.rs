@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Weak};
 
+use nonic_os::biased::BiasedMutex;
 use nonic_os::ready;
 use nonic_os::sync::Mutex;
 use nonic_os::wake::{Address, Watch};
@@ -40,7 +41,7 @@ pub struct Poller {
     /// Changed only under `state`, and read by the service thread to see that polling goes on.
     pub(super) polls: AtomicU32,
     is_armed: AtomicBool,
-    state: Mutex<State>,
+    state: BiasedMutex<State>,
     members: Mutex<Members>,
 }
 
@@ -70,7 +71,7 @@ impl Poller {
             id: node.take_id(|node| &node.cqs)? as u16,
             polls: AtomicU32::new(0),
             is_armed: AtomicBool::new(false),
-            state: Mutex::default(),
+            state: BiasedMutex::default(),
             members: Mutex::new(Members { ids: IdPool::new(u32::MAX, 0), ends: Vec::new() }),
         });
         node.host.pollers.add(&poller);

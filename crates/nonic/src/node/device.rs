@@ -29,6 +29,7 @@ pub struct Device {
 impl Device {
     /// Joins the fabric, and starts its agent if it has none.
     pub fn open(settings: &Settings) -> Result<Arc<Self>> {
+        nonic_os::biased::enable();
         let (file, arena) = Arena::create()?;
         let seed = nonic_os::random().map_err(Error::os("get random bytes"))?;
         let (hand_over, service) = start_service(&arena, (!settings.two_copy.0).then_some(seed))?;

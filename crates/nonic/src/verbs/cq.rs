@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
+use nonic_os::biased::BiasedMutex;
 use nonic_os::event_queue::EventQueue;
-use nonic_os::sync::Mutex;
-use nonic_proto::Qpn;
+use nonic_proto::{IdPool, Qpn};
 
 use super::completion::{Completion, Status};
 use super::context::{self, AsyncKind, Context, Cookie, Reporter};
@@ -63,15 +63,21 @@ impl Cq {
         require(vector < limits::COMPLETION_VECTORS, "the device has no such completion vector")?;
         let is_own = channel.as_ref().is_none_or(|channel| Arc::ptr_eq(&channel.context, context));
         require(is_own, "the completion channel belongs to another context")?;
-        let queue =
-            Queue { entries: VecDeque::new(), capacity: capacity as usize, armed: None, is_overrun: false };
+        let queue = Queue {
+            entries: VecDeque::new(),
+            capacity: capacity as usize,
+            armed: None,
+            is_overrun: false,
+            free_seats: IdPool::new(u32::MAX, 0),
+            seats: Vec::new(),
+        };
         let core = CqCore {
             poller: Poller::new(context.node())?,
             reporter: context.reporter(cookie),
             channel: channel.as_ref().map(|channel| channel.events.clone()),
             ignore_overrun,
             len: AtomicUsize::new(0),
-            queue: Mutex::new(queue),
+            queue: BiasedMutex::new(queue),
         };
         Ok(Arc::new(Self { context: context.clone(), _channel: channel, core: Arc::new(core) }))
     }
@@ -94,10 +100,7 @@ impl Cq {
         }
         let mut queue = core.queue.lock();
         let mut count = 0;
-        while count < max
-            && let Some(entry) = queue.entries.pop_front()
-        {
-            take(&entry.retire());
+        while count < max && queue.retire_oldest(&mut take) {
             count += 1;
         }
         core.len.store(queue.entries.len(), Ordering::Relaxed);
@@ -154,7 +157,7 @@ pub(crate) struct CqCore {
     ignore_overrun: bool,
     /// A copy of the queue's length, so that an empty poll need not lock it.
     len: AtomicUsize,
-    queue: Mutex<Queue>,
+    queue: BiasedMutex<Queue>,
 }
 
 struct Queue {
@@ -162,23 +165,33 @@ struct Queue {
     capacity: usize,
     armed: Option<Arm>,
     is_overrun: bool,
+    free_seats: IdPool,
+    /// How many slots each send queue has got back.
+    seats: Vec<Arc<AtomicU64>>,
 }
+
+/// Names a send queue to its CQ.
+#[derive(Clone, Copy)]
+pub(crate) struct Seat(u32);
 
 pub(crate) struct Entry {
     pub completion: Completion,
     pub solicited: bool,
     /// As on an adapter, a send queue gets its slots back only when a completion is polled. This
-    /// is the queue's count of such slots, and what it becomes.
-    pub frees: Option<(Arc<AtomicU64>, u64)>,
+    /// is the queue, and what its count of such slots becomes.
+    pub frees: Option<(Seat, u64)>,
 }
 
-impl Entry {
+impl Queue {
+    /// Returns whether there was one.
     #[inline]
-    fn retire(self) -> Completion {
-        if let Some((freed, count)) = self.frees {
-            freed.store(count, Ordering::Relaxed);
+    fn retire_oldest(&mut self, take: impl FnOnce(&Completion)) -> bool {
+        let Some(entry) = self.entries.front() else { return false };
+        if let Some((Seat(seat), count)) = entry.frees {
+            self.seats[seat as usize].store(count, Ordering::Relaxed);
         }
-        self.completion
+        take(&entry.completion);
+        self.entries.pop_front().is_some()
     }
 }
 
@@ -215,7 +228,7 @@ impl CqCore {
     #[cold]
     fn overflow(&self, queue: &mut Queue) -> std::result::Result<(), Overrun> {
         if self.ignore_overrun {
-            queue.entries.pop_front().map(Entry::retire);
+            queue.retire_oldest(|_| {});
             return Ok(());
         }
         if !std::mem::replace(&mut queue.is_overrun, true) {
@@ -238,6 +251,22 @@ impl CqCore {
         if let Some(channel) = &self.channel {
             channel.push(self.reporter.cookie);
         }
+    }
+
+    /// `freed` is where the send queue reads how many slots it has got back.
+    #[cold]
+    pub fn seat(&self, freed: &Arc<AtomicU64>) -> Seat {
+        let mut queue = self.queue.lock();
+        let seat = queue.free_seats.take().expect("there are fewer QPs than numbers");
+        let seats = queue.seats.len().max(seat as usize + 1);
+        queue.seats.resize(seats, freed.clone());
+        queue.seats[seat as usize] = freed.clone();
+        Seat(seat)
+    }
+
+    /// The send queue's completions have been purged.
+    pub fn vacate(&self, Seat(seat): Seat) {
+        self.queue.lock().free_seats.give_back(seat);
     }
 
     /// Removes the completions of a QP that is being reset or destroyed.

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{PoisonError, RwLock, RwLockReadGuard};
 
 use nonic_os::Errno;
+use nonic_os::biased::{BiasedGuard, BiasedMutex};
 use nonic_os::span::{Span, Spans};
 use nonic_os::sync::{Mutex, Padded};
 use nonic_proto::{IdPool, RemoteKey};
@@ -27,7 +27,7 @@ pub struct Keys {
     book: Mutex<Book>,
     /// A thread holds its own gate while it touches registered memory, so a revocation that has
     /// passed through them all has seen the end of every access that began before it.
-    gates: [Padded<RwLock<()>>; GATES],
+    gates: [Padded<BiasedMutex<()>>; GATES],
 }
 
 struct Book {
@@ -213,7 +213,7 @@ impl Node {
 
     fn revoke_key(&self, key: u32) {
         self.arena().keys.withdraw(key);
-        self.keys.gates.iter().for_each(|gate| drop(gate.write()));
+        self.keys.gates.iter().for_each(|gate| gate.wait_for_holder());
         self.end_visits(key);
     }
 
@@ -222,7 +222,7 @@ impl Node {
     pub fn pass(&self) -> Pass<'_> {
         static THREADS: AtomicUsize = AtomicUsize::new(0);
         thread_local!(static GATE: usize = THREADS.fetch_add(1, Ordering::Relaxed) % GATES);
-        let gate = self.keys.gates[GATE.with(|gate| *gate)].read().unwrap_or_else(PoisonError::into_inner);
+        let gate = self.keys.gates[GATE.with(|gate| *gate)].lock();
         Pass { table: &self.arena().keys, _gate: gate }
     }
 }
@@ -235,7 +235,7 @@ fn check_no_windows(book: &Book, region: u32) -> Result<()> {
 /// While this lives, no revocation of this process's keys returns.
 pub struct Pass<'a> {
     table: &'a KeyTable,
-    _gate: RwLockReadGuard<'a, ()>,
+    _gate: BiasedGuard<'a, ()>,
 }
 
 impl Pass<'_> {

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 
-use nonic_os::sync::Mutex;
+use nonic_os::biased::BiasedMutex;
 
 use super::context::{AsyncKind, Cookie, Pd, PdNumber, Reporter};
 use super::qp::QpCore;
@@ -30,7 +30,7 @@ pub struct Srq {
 pub(crate) struct SrqCore {
     pub pd: PdNumber,
     reporter: Reporter,
-    state: Mutex<State>,
+    state: BiasedMutex<State>,
 }
 
 struct State {
@@ -47,8 +47,11 @@ impl Srq {
         let id = pd.node().take_id(|node| &node.srqs)?;
         let state =
             State { queue: ReceiveQueue::new(depth, max_sges.max(1)), limit: 0, starved: VecDeque::new() };
-        let core =
-            SrqCore { pd: pd.number(), reporter: pd.context().reporter(cookie), state: Mutex::new(state) };
+        let core = SrqCore {
+            pd: pd.number(),
+            reporter: pd.context().reporter(cookie),
+            state: BiasedMutex::new(state),
+        };
         Ok(Arc::new(Self { pd: pd.clone(), id, core: Arc::new(core) }))
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use nonic_agent::messages::EndId;
 use nonic_os::Errno;
-use nonic_os::sync::{Mutex, MutexGuard};
+use nonic_os::biased::{BiasedGuard, BiasedMutex};
 use nonic_proto::{Qpn, Transport};
 
 use super::QpOptions;
@@ -35,7 +35,7 @@ pub struct QpCore {
     pub receive_cq: Arc<CqCore>,
     pub srq: Option<Arc<SrqCore>>,
     pub reporter: Reporter,
-    locked: Mutex<Locked>,
+    locked: BiasedMutex<Locked>,
 }
 
 pub struct Locked {
@@ -76,12 +76,12 @@ impl QpCore {
             receive_cq: options.receive_cq.core.clone(),
             srq: options.srq.as_ref().map(|srq| srq.core.clone()),
             reporter: pd.context().reporter(options.cookie),
-            locked: Mutex::new(locked),
+            locked: BiasedMutex::new(locked),
         }
     }
 
     #[inline]
-    pub fn lock(&self) -> MutexGuard<'_, Locked> {
+    pub fn lock(&self) -> BiasedGuard<'_, Locked> {
         self.locked.lock()
     }
 
@@ -220,6 +220,7 @@ impl Locked {
         self.link = HostLink::default();
         qp.send_cq.purge(qp.qpn);
         qp.receive_cq.purge(qp.qpn);
+        self.queues.sends.seat.into_iter().for_each(|seat| qp.send_cq.vacate(seat));
         self.queues.reset();
     }
 

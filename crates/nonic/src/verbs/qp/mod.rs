@@ -10,7 +10,7 @@ pub mod send_queue;
 
 use std::sync::Arc;
 
-use nonic_os::sync::MutexGuard;
+use nonic_os::biased::BiasedGuard;
 use nonic_proto::{Qpn, Transport};
 
 use self::attributes::{Attributes, Change, State};
@@ -151,7 +151,7 @@ impl Drop for Qp {
 /// Holds its QP's lock.
 pub struct SendBatch<'a> {
     qp: &'a Arc<QpCore>,
-    locked: MutexGuard<'a, Locked>,
+    locked: BiasedGuard<'a, Locked>,
     pushed: usize,
 }
 

@@ -169,8 +169,8 @@ impl Rules<'_> {
             let length = if status == Status::Success { entry.length } else { 0 };
             let completion =
                 Completion { length, ..Completion::new(entry.id, status, entry.work.into(), self.qp.qpn) };
-            let entry =
-                Entry { completion, solicited: false, frees: Some((sends.freed.clone(), sends.completed)) };
+            let seat = *sends.seat.get_or_insert_with(|| self.qp.send_cq.seat(&sends.freed));
+            let entry = Entry { completion, solicited: false, frees: Some((seat, sends.completed)) };
             let hold = self.queues.held_events.as_mut().map(|held| &mut held.send);
             self.queues.lost_completion |= self.qp.send_cq.push(entry, hold).is_err();
         }

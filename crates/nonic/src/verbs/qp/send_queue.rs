@@ -13,6 +13,7 @@ use super::Capacities;
 use crate::error::{Error, Result, require};
 use crate::limits;
 use crate::verbs::completion::Status;
+use crate::verbs::cq::Seat;
 use crate::verbs::work::{self, Destination, Operation, SendFlags, SendRequest, Sge, Work};
 
 pub struct SendQueue {
@@ -28,6 +29,8 @@ pub struct SendQueue {
     pub(super) completed: u64,
     /// How many requests have given their slots back.
     pub(super) freed: Arc<AtomicU64>,
+    /// Taken at its first completion.
+    pub(super) seat: Option<Seat>,
     // These are indexed by slot, and grow only as far as the queue has ever been filled.
     sges: Vec<Sge>,
     inline: Vec<Cell<u8>>,
@@ -64,6 +67,7 @@ impl SendQueue {
             fetching: 0,
             completed: 0,
             freed,
+            seat: None,
             sges,
             inline,
             destinations,
