@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use rustix::thread::{MembarrierCommand, membarrier};
 
+use crate::cpu::this_thread;
 use crate::sync::{AtomicU32, AtomicU64, Mutex, MutexGuard, fence};
 
 /// Long enough to make the cost of a withdrawal a few nanoseconds for each time.
@@ -151,12 +152,6 @@ impl<T> BiasedMutex<T> {
         self.favour.withdraw(pause);
         history.streak = 0;
     }
-}
-
-#[inline(always)]
-fn this_thread() -> u64 {
-    // SAFETY: the call has no precondition.
-    unsafe { libc::pthread_self() }
 }
 
 pub struct BiasedGuard<'a, T> {

@@ -4,6 +4,7 @@
 pub mod access;
 pub mod biased;
 pub mod cancel;
+mod cpu;
 pub mod doorbell;
 pub mod event_queue;
 pub mod fork;

@@ -157,6 +157,12 @@ impl<'a> Ring<'a> {
         self.control.verdict.store(0, Relaxed);
     }
 
+    /// Starts fetching the slot that is about to be published.
+    #[inline]
+    pub fn prepare(self, position: u32) {
+        crate::cpu::prepare_to_write(self.slot(position));
+    }
+
     /// The slot must be free: fewer frames than there are slots may be without a verdict.
     #[inline]
     pub fn publish(self, position: u32, frame: &Frame) {

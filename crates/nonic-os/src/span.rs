@@ -72,8 +72,14 @@ impl<'a> Span<'a> {
     /// Copies as many bytes as both have.
     #[inline]
     pub fn copy_from(self, source: Span) {
-        // SAFETY: both ranges are mapped, and `copy` allows overlap.
-        unsafe { ptr::copy(source.base, self.base, self.len.min(source.len)) }
+        // SAFETY: both ranges are mapped and hold this many bytes, and each way allows overlap.
+        unsafe {
+            match self.len.min(source.len) {
+                len @ 8..=16 => copy_ends::<u64>(source.base, self.base, len),
+                len @ 17..=32 => copy_ends::<u128>(source.base, self.base, len),
+                len => ptr::copy(source.base, self.base, len),
+            }
+        }
     }
 
     /// Like [`Self::copy_from`], but whoever sees the last bytes sees all the others.
@@ -110,6 +116,22 @@ impl<'a> Span<'a> {
         // SAFETY: an asynchronous `msync` only looks the range up.
         let result = unsafe { rustix::mm::msync(page, self.len + into_page, rustix::mm::MsyncFlags::ASYNC) };
         self.is_empty() || result != Err(rustix::io::Errno::NOMEM)
+    }
+}
+
+/// The C library's short copies use masked stores, which stall the load that follows.
+///
+/// # Safety
+///
+/// Both ranges are mapped, and `len` is from one `T` to two.
+#[inline(always)]
+unsafe fn copy_ends<T>(from: *const u8, to: *mut u8, len: usize) {
+    let last = len - size_of::<T>();
+    // SAFETY: the caller's promise.
+    unsafe {
+        let ends = (from.cast::<T>().read_unaligned(), from.add(last).cast::<T>().read_unaligned());
+        to.cast::<T>().write_unaligned(ends.0);
+        to.add(last).cast::<T>().write_unaligned(ends.1);
     }
 }
 

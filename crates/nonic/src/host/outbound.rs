@@ -153,6 +153,7 @@ impl Outbound {
     #[inline(always)]
     pub fn push(&mut self, rules: &Rules, outgoing: &Outgoing, receipt: Option<u32>) -> Result<(), Snag> {
         self.check_slot()?;
+        self.lane.ring().prepare(self.collected.wrapping_add(self.in_flight.len() as u32));
         let (range, mut words) = (0..outgoing.message.length, [0; 4]);
         gather(rules, outgoing, range.clone(), Span::of_words(&mut words))?;
         let cargo = Cargo { range, carriage: Carriage::Slot(words), room: 0..0 };
@@ -378,6 +379,10 @@ impl Outbound {
 
 #[inline(always)]
 fn gather(rules: &Rules, outgoing: &Outgoing, range: Range<u32>, into: Span) -> Result<(), Snag> {
+    if let Some(bytes) = rules.inline_bytes(outgoing, range.clone()) {
+        into.copy_from(bytes);
+        return Ok(());
+    }
     let pass = rules.qp.node.pass();
     let mut memory = Spans::new();
     rules.local_memory(&pass, outgoing, range, &mut memory).ok_or(BAD_KEY)?;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use nonic_os::span::Spans;
+use nonic_os::span::{Span, Spans};
 
 use super::attributes::State;
 use super::intake::Sender;
@@ -176,6 +176,12 @@ impl Rules<'_> {
         }
     }
 
+    /// The bytes `range` of the send, if it is inline. They need no pass.
+    #[inline(always)]
+    pub fn inline_bytes(&self, outgoing: &Outgoing, range: Range<u32>) -> Option<Span<'_>> {
+        outgoing.payload.is_inline.then(|| self.queues.sends.inline_bytes(outgoing.payload, range))
+    }
+
     /// Adds to `spans` the bytes `range` of the send's own memory, if its keys allow the access.
     #[inline(always)]
     pub fn local_memory<'a>(
@@ -185,9 +191,8 @@ impl Rules<'_> {
         range: Range<u32>,
         spans: &mut Spans<'a>,
     ) -> Option<()> {
-        let sends = &self.queues.sends;
-        if outgoing.payload.is_inline {
-            spans.push(sends.inline_bytes(outgoing.payload, range));
+        if let Some(bytes) = self.inline_bytes(outgoing, range.clone()) {
+            spans.push(bytes);
             return Some(());
         }
         let access = if outgoing.message.operation.fetches() { Access::LOCAL_WRITE } else { Access::empty() };
