@@ -40,7 +40,10 @@ SCENARIO(destroying_a_cq_waits)
 	OK(ibv_destroy_qp(end->qp));
 	pthread_t thread = start_thread(destroy_cq, end->sends);
 	MUST(keeps_waiting(thread));
+	/* The thread that read the event has not finished with the CQ. */
 	EXPECT(end->sends->cq_context == end);
+	OK(ibv_req_notify_cq(end->sends, 0));
+	EQUAL(ibv_poll_cq(end->sends, 1, &(struct ibv_wc){0}), 0);
 	ibv_ack_cq_events(end->sends, 1);
 	EQUAL(join(thread), 0);
 }

@@ -192,3 +192,11 @@ SCENARIO(unread_events_move_with_their_id)
 	EVENT(passive->id, ESTABLISHED);
 	EXPECT(stays_quiet(listener));
 }
+
+SCENARIO(destroying_a_channel_ends_the_connections_on_it)
+{
+	struct rdma_cm_id *listener = new_listener(RDMA_PS_TCP);
+	struct connection ends = connect_ends(route_to(listener), listener);
+	rdma_destroy_event_channel(ends.active->id->channel);
+	EVENT(ends.passive->id, DISCONNECTED);
+}

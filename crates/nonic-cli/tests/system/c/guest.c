@@ -138,3 +138,22 @@ SCENARIO(a_program_that_it_runs_inherits_no_descriptor)
 	sprintf(command, "ls /proc/self/fd | diff before.%d -", getpid());
 	EQUAL(system(command), 0);
 }
+
+static void *outlive_the_main_thread(void *unused)
+{
+	rest_ms(WATCH_MS);
+	use_the_device();
+	return NULL;
+}
+
+static void leave_by_pthread_exit(int line)
+{
+	open_end(IBV_QPT_RC);
+	start_thread(outlive_the_main_thread, NULL);
+	pthread_exit(NULL);
+}
+
+SCENARIO(the_process_ends_with_the_programs_last_thread)
+{
+	finish(spawn(leave_by_pthread_exit));
+}

@@ -183,3 +183,31 @@ SCENARIO(a_stopped_listener_answers_later)
 	resume(peer);
 	finish(peer);
 }
+
+static void be_late_to_connect(int line)
+{
+	struct end *end = open_end(IBV_QPT_RC);
+	struct card card = swap_cards(end, line);
+	end->peer = card;
+	move_to(end, IBV_QPS_INIT);
+	post_receive(end);
+	raise(SIGSTOP);
+	move_to(end, IBV_QPS_RTR);
+	EQUAL(received(end).byte_len, SMALL);
+}
+
+SCENARIO(a_peer_stopped_before_it_connects_uses_up_no_retries)
+{
+	struct peer peer = spawn(be_late_to_connect);
+	struct end *end = open_end(IBV_QPT_RC);
+	end->timeout = 16;
+	end->retries = 3;
+	connect_to(end, swap_cards(end, peer.line));
+	MUST(WIFSTOPPED(await_change(peer, WUNTRACED)));
+	post(end, IBV_WR_SEND, SMALL);
+	/* An adapter would give up after 1,074 ms. */
+	rest_ms(1500);
+	resume(peer);
+	EQUAL(sent(end).status, IBV_WC_SUCCESS);
+	finish(peer);
+}
