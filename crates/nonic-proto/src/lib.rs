@@ -11,6 +11,6 @@ pub mod transport;
 mod values;
 
 pub use id_pool::IdPool;
-pub use operation::{Atomic, Immediate, Message, Nak, Operation, Remote, Tag};
+pub use operation::{Atomic, Immediate, Message, Nak, Operation, Refusal, Remote, Tag};
 pub use timing::{AckTimeout, RetryCount, RnrRetry, RnrTimer};
 pub use values::{Gid, Guid, Lid, LocalKey, Mtu, Psn, QKey, Qpn, RemoteKey, Slot, Transport};

@@ -80,3 +80,14 @@ pub enum Nak {
     AccessViolation,
     OperationalError,
 }
+
+/// Why a responder did not take a part of a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// No receive is posted. A reliable requester may try again.
+    NotReady,
+    /// The QP has dropped the message without a word. A reliable link must not acknowledge it.
+    Dropped,
+    /// The QP has halted. A reliable requester is to be told why.
+    Fatal(Nak),
+}

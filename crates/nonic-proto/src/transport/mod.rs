@@ -1,8 +1,22 @@
 //! The InfiniBand transport, as RoCEv2 carries it: what its packets mean, and the engines that
 //! send and answer them.
 
+mod answers;
+mod completer;
+mod drops;
 mod last_word;
 mod packet;
+mod requester;
+mod responder;
+mod retry_clock;
+mod terms;
+mod window;
 
+pub use answers::Answer;
+pub use drops::{Discard, Drops, SuspectPeers};
 pub use last_word::LastWord;
 pub use packet::{Body, Msn, Packet, Position, Syndrome, Target};
+pub use requester::{Failure, Requester, Transmit};
+pub use responder::{Executor, Piece, Responder};
+pub use terms::Terms;
+pub use window::MOST_PACKETS;

@@ -6,7 +6,6 @@ use crate::{Atomic, Immediate, Nak, Psn, QKey, Qpn, Remote, RnrTimer, Tag, Trans
 pub struct Packet {
     pub transport: Transport,
     pub destination: Qpn,
-    pub pkey: u16,
     pub psn: Psn,
     pub asks_ack: bool,
     pub solicited: bool,
@@ -16,12 +15,8 @@ pub struct Packet {
 }
 
 impl Packet {
-    /// Full membership of the default partition.
-    pub const DEFAULT_PKEY: u16 = 0xffff;
-
     pub fn new(transport: Transport, destination: Qpn, psn: Psn, body: Body) -> Self {
-        let pkey = Self::DEFAULT_PKEY;
-        Self { transport, destination, pkey, psn, asks_ack: false, solicited: false, body, length: 0 }
+        Self { transport, destination, psn, asks_ack: false, solicited: false, body, length: 0 }
     }
 }
 
@@ -104,6 +99,15 @@ impl Position {
 pub struct Target {
     pub remote: Remote,
     pub length: u32,
+}
+
+impl Target {
+    /// What is left past its first `bytes`.
+    #[inline]
+    pub fn after(self, bytes: u32) -> Self {
+        let address = self.remote.address.wrapping_add(bytes.into());
+        Self { remote: Remote { address, ..self.remote }, length: self.length - bytes }
+    }
 }
 
 /// What an acknowledgement says of the packet with its PSN. Any of them acknowledges all before that.

@@ -6,7 +6,7 @@ use std::time::Instant;
 use nonic_os::access::{Direction, Failure, Visit};
 use nonic_os::ring::Frame;
 use nonic_os::span::{Span, Spans};
-use nonic_proto::{LocalKey, RnrRetry, Transport};
+use nonic_proto::{LocalKey, Refusal, RnrRetry, Transport};
 
 use super::descriptor::{Carriage, Descriptor};
 use super::direct;
@@ -15,7 +15,6 @@ use super::lane::{Lane, Release};
 use super::outbound::COPIED_BYTES;
 use crate::verbs::key_table::{Access, Claim};
 use crate::verbs::qp::QpCore;
-use crate::verbs::qp::responder::Refusal;
 use crate::verbs::qp::rules::Rules;
 use crate::verbs::work::{Operation, Work};
 

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
 
 use nonic_os::span::Spans;
-use nonic_proto::{Nak, QKey, Transport};
+use nonic_proto::{Nak, QKey, Refusal, Transport};
 
 use super::intake::{Intake, Sender};
 use super::rules::Rules;
@@ -41,17 +41,6 @@ pub struct Datagram {
     pub qkey: QKey,
     pub service_level: u8,
     pub has_grh: bool,
-}
-
-/// Why a part was not taken.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Refusal {
-    /// No receive is posted. A reliable requester may try again.
-    NotReady,
-    /// The QP has dropped the message without a word. A reliable link must not acknowledge it.
-    Dropped,
-    /// The QP has halted. A reliable requester is to be told why.
-    Fatal(Nak),
 }
 
 /// How the responder's user learns of a fault.
