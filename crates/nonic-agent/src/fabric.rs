@@ -1,8 +1,9 @@
 //! Where a fabric's agent is found.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::net::IpAddr;
 
-use nonic_proto::Guid;
+use nonic_proto::{Gid, Guid};
 
 /// Names one fabric of this user, in this network namespace.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -11,6 +12,13 @@ pub struct FabricId(String);
 impl FabricId {
     pub fn new(name: impl Into<String>) -> Self {
         Self(name.into())
+    }
+
+    /// The fabric of the same name that reaches other hosts from `address`.
+    pub fn at(self, address: IpAddr) -> Self {
+        // A socket's name has no room for all 128 bits.
+        let bits = u128::from_be_bytes(Gid::from(address).0);
+        Self(format!("{}@{:x}", self.0, ((bits >> 64) as u64).rotate_left(29) ^ bits as u64))
     }
 
     pub fn as_str(&self) -> &str {

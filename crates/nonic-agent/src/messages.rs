@@ -7,7 +7,8 @@ use std::net::{IpAddr, SocketAddr};
 
 use nonic_os::Errno;
 use nonic_proto::cm::{Command, Event, Offer, Phase, PortSpace};
-use nonic_proto::{Guid, Lid, Slot, Transport};
+use nonic_proto::transport::Drops;
+use nonic_proto::{AckTimeout, Guid, Lid, Mtu, Slot, Transport};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -70,7 +71,7 @@ pub enum EndId {
     Spawned(u64),
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Request {
     /// Another block of QP numbers. It is not needed if the process could cut a number's rest short.
     TakeSlot {
@@ -87,6 +88,8 @@ pub enum Request {
         end: EndId,
         transport: Transport,
         one_family: bool,
+        /// Whether its requests from other hosts begin with an IP header.
+        has_ip_header: bool,
     },
     Connect {
         end: EndId,
@@ -100,6 +103,11 @@ pub enum Request {
     Destroy {
         end: EndId,
     },
+    /// The reply carries a socket on the RoCE port of this address, which gets the process's packets.
+    TakeSocket(IpAddr),
+    /// The reply carries a descriptor that keeps all of those sockets open, should the agent be killed.
+    TakeKeeper,
+    CountDrops,
 }
 
 /// Every request gets a `Result<Reply, Refusal>`.
@@ -116,6 +124,7 @@ pub enum Reply {
         port: u16,
     },
     Phase(Phase),
+    Drops(Drops),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
@@ -136,14 +145,29 @@ pub enum Refusal {
     WrongState,
     #[error("the fabric's agent has gone")]
     AgentLost,
+    #[error(
+        "UDP port 4791 of {0} is taken by nonic programs on another fabric, or by some whose agent was \
+         killed: let them end, or use their --fabric, or another address"
+    )]
+    NetHeldByFabric(IpAddr),
+    #[error(
+        "UDP port 4791 of {0} is taken, most likely by Soft-RoCE (the rdma_rxe module) or by another \
+         fabric: unload that, or use another network namespace"
+    )]
+    NetHeldByOther(IpAddr),
+    #[error("cannot use UDP port 4791 of {0}: {cause}", cause = Errno::from_raw_os_error(*.1))]
+    NetFailed(IpAddr, i32),
+    #[error("the fabric has as many processes on the network as it may")]
+    NetFull,
 }
 
 impl Refusal {
     pub fn errno(self) -> Errno {
         match self {
-            Self::NoSlot | Self::TooManyEnds => Errno::NOMEM,
+            Self::NoSlot | Self::TooManyEnds | Self::NetFull => Errno::NOMEM,
             Self::NotFound => Errno::SRCH,
-            Self::PortInUse => Errno::ADDRINUSE,
+            Self::PortInUse | Self::NetHeldByFabric(_) | Self::NetHeldByOther(_) => Errno::ADDRINUSE,
+            Self::NetFailed(_, errno) => Errno::from_raw_os_error(errno),
             // Linux's connection manager tells these two clashes apart in the same way.
             Self::PortOverlaps | Self::NoPort => Errno::ADDRNOTAVAIL,
             Self::WrongState => Errno::INVAL,
@@ -169,6 +193,16 @@ pub struct Path {
     pub local: SocketAddr,
     pub remote: SocketAddr,
     pub traffic_class: u8,
+    /// Present if it leads to another host.
+    pub wire: Option<WirePath>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WirePath {
+    pub mtu: Mtu,
+    /// What the active end asks of the passive end's QP.
+    pub ack_timeout: AckTimeout,
+    pub has_ip_header: bool,
 }
 
 impl Path {
@@ -192,6 +226,8 @@ pub enum Notice {
         phase: Phase,
         event: Option<Event>,
     },
+    /// The packets of this peer keep failing their ICRC.
+    BadIcrcs(IpAddr),
 }
 
 pub fn encode(message: &impl Serialize) -> Vec<u8> {

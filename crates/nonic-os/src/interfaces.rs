@@ -1,6 +1,10 @@
 //! This host's addresses.
 
 use std::net::{IpAddr, Ipv4Addr};
+use std::os::fd::AsRawFd;
+
+use rustix::io::Errno;
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
 /// Every address of the host. The first is the primary IPv4 address, or loopback if there is no
 /// other, and any other loopback addresses come last.
@@ -21,5 +25,45 @@ pub fn addresses() -> Vec<IpAddr> {
 
 /// The interface that has `address`.
 pub fn index_of(address: IpAddr) -> Option<u32> {
-    if_addrs::get_if_addrs().ok()?.into_iter().find(|interface| interface.ip() == address)?.index
+    holder_of(address)?.index
+}
+
+pub fn name_of(address: IpAddr) -> Option<String> {
+    holder_of(address).map(|interface| interface.name)
+}
+
+/// Loopback has all of 127.0.0.0/8.
+fn holder_of(address: IpAddr) -> Option<if_addrs::Interface> {
+    let has_it = |own: IpAddr| {
+        own == address || own.is_ipv4() && own.is_loopback() && address.is_ipv4() && address.is_loopback()
+    };
+    if_addrs::get_if_addrs().ok()?.into_iter().find(|interface| has_it(interface.ip()))
+}
+
+/// The addresses of the interface `name` that are not link-local, IPv4 first.
+pub fn addresses_of(name: &str) -> Vec<IpAddr> {
+    let interfaces = if_addrs::get_if_addrs().unwrap_or_default();
+    let mut found: Vec<_> =
+        interfaces.iter().filter(|interface| interface.name == name).map(if_addrs::Interface::ip).collect();
+    found.sort_by_key(IpAddr::is_ipv6);
+    found
+}
+
+/// The kernel is asked, because `/sys` may show another network namespace.
+pub fn mtu_of(name: &str) -> Result<u32, Errno> {
+    let socket =
+        rustix::net::socket_with(AddressFamily::UNIX, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
+    // SAFETY: all zeroes are a valid request.
+    let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
+    if name.len() >= request.ifr_name.len() {
+        return Err(Errno::NODEV);
+    }
+    request.ifr_name.iter_mut().zip(name.bytes()).for_each(|(place, byte)| *place = byte as _);
+    // SAFETY: the call takes such a request, and on success has filled in that member.
+    unsafe {
+        match libc::ioctl(socket.as_raw_fd(), libc::SIOCGIFMTU as _, &raw mut request) {
+            0 => Ok(request.ifr_ifru.ifru_mtu as u32),
+            _ => Err(crate::last_errno()),
+        }
+    }
 }

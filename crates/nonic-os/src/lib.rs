@@ -4,6 +4,7 @@
 pub mod access;
 pub mod biased;
 pub mod cancel;
+mod complaint;
 mod cpu;
 pub mod doorbell;
 pub mod event_queue;
@@ -21,6 +22,7 @@ pub mod socket;
 pub mod span;
 pub mod spawn;
 pub mod sync;
+pub mod udp;
 pub mod vitals;
 pub mod wake;
 
@@ -30,6 +32,8 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags};
 pub use rustix::io::Errno;
 pub use rustix::param::page_size;
+
+pub use self::complaint::complain;
 
 /// The error of the libc call that just failed on this thread.
 fn last_errno() -> Errno {
@@ -42,8 +46,16 @@ pub fn errno_of(error: &std::io::Error) -> Errno {
 
 /// Returns false if `timeout` passes first. A signal starts the wait again.
 pub fn await_readable(descriptor: &impl AsFd, timeout: Duration) -> bool {
+    await_ready(descriptor, PollFlags::IN, timeout)
+}
+
+pub fn await_writable(descriptor: &impl AsFd, timeout: Duration) -> bool {
+    await_ready(descriptor, PollFlags::OUT, timeout)
+}
+
+fn await_ready(descriptor: &impl AsFd, flags: PollFlags, timeout: Duration) -> bool {
     let timeout = timeout.try_into().ok();
-    let poll = || rustix::event::poll(&mut [PollFd::new(descriptor, PollFlags::IN)], timeout.as_ref());
+    let poll = || rustix::event::poll(&mut [PollFd::new(descriptor, flags)], timeout.as_ref());
     rustix::io::retry_on_intr(poll).is_ok_and(|ready| ready > 0)
 }
 

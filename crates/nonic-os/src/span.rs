@@ -102,6 +102,33 @@ impl<'a> Span<'a> {
         }
     }
 
+    /// Lends the bytes for a checksum. If someone is writing them, that is simply wrong.
+    #[inline]
+    pub fn inspect(self, look: impl FnOnce(&[u8])) {
+        // SAFETY: the range is mapped, and the slice lasts for one read of it.
+        look(unsafe { std::slice::from_raw_parts(self.base, self.len) });
+    }
+
+    /// Takes in `next`, if that begins where this ends.
+    #[inline]
+    pub fn absorb(&mut self, next: Self) -> bool {
+        let adjoins = self.base.wrapping_add(self.len) == next.base;
+        if adjoins {
+            self.len += next.len;
+        }
+        adjoins
+    }
+
+    #[inline]
+    pub fn copy_from_bytes(self, bytes: &[u8]) {
+        self.copy_from(Span::only_to_read(bytes));
+    }
+
+    #[inline]
+    fn only_to_read(bytes: &'a [u8]) -> Self {
+        Self { base: bytes.as_ptr().cast_mut(), len: bytes.len(), memory: PhantomData }
+    }
+
     /// The span as one word, if it is eight aligned bytes.
     pub fn as_atomic(self) -> Option<&'a AtomicU64> {
         let word = self.base.cast::<u64>();
@@ -172,6 +199,11 @@ impl<'a> Spans<'a> {
             piece.land_from(source);
             source = source.split(piece.len).1;
         }
+    }
+
+    #[inline]
+    pub fn scatter_bytes(&self, bytes: &[u8]) {
+        self.scatter_from(Span::only_to_read(bytes));
     }
 
     pub fn are_mapped(&self) -> bool {

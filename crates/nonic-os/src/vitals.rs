@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use crate::access::{self, Visits};
+use crate::published::Published;
 use crate::pulse::Pulse;
 use crate::segment::Shared;
 
@@ -14,7 +15,11 @@ pub struct Vitals {
     token_address: AtomicUsize,
     token: AtomicU64,
     pub visits: Visits,
+    /// By QP index, what is to be said for a QP after it or its process has gone.
+    pub last_words: [Published; LAST_WORDS],
 }
+
+pub const LAST_WORDS: usize = 1 << 18;
 
 // SAFETY: atomics in a C layout. The address is only ever passed to the kernel.
 unsafe impl Shared for Vitals {}

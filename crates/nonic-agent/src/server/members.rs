@@ -8,7 +8,8 @@ use nonic_os::Errno;
 use nonic_os::segment::Segment;
 use nonic_os::vitals::Vitals;
 use nonic_proto::cm::TIME_WAIT;
-use nonic_proto::{IdPool, Slot};
+use nonic_proto::transport::LastWord;
+use nonic_proto::{IdPool, Qpn, Slot};
 
 use crate::messages::{ProcessId, Refusal, Reply};
 
@@ -17,6 +18,8 @@ const SLOTS: u16 = Slot::USABLE.end - Slot::USABLE.start;
 /// Past this many, slots go only to those that need them, so that churn cannot shut a process out.
 const SPARE_SLOTS: usize = 1024;
 
+pub type Owners = HashMap<Slot, ProcessId>;
+
 pub struct Members {
     present: HashMap<ProcessId, Member>,
     /// Their slots sit out the time-wait, and their memory can still be asked for.
@@ -24,7 +27,7 @@ pub struct Members {
     slots: IdPool,
     /// Turns the slots round, so that a new agent does not repeat the last one's QP numbers.
     rotation: u16,
-    owners: HashMap<Slot, ProcessId>,
+    owners: Owners,
 }
 
 struct Member {
@@ -58,16 +61,48 @@ impl Members {
         Ok(())
     }
 
-    pub fn take_slot(&mut self, process: ProcessId, is_needed: bool) -> Result<Slot, Refusal> {
+    /// `steer` is shown every slot's owner as it would then be, and may refuse.
+    pub fn take_slot(
+        &mut self,
+        process: ProcessId,
+        is_needed: bool,
+        steer: impl FnOnce(&Owners) -> bool,
+    ) -> Result<Slot, Refusal> {
         if !is_needed && self.owners.len() >= SPARE_SLOTS {
             return Err(Refusal::NoSlot);
         }
         let member = self.present.get_mut(&process).ok_or(Refusal::NotFound)?;
         let id = self.slots.take().ok_or(Refusal::NoSlot)? as u16;
         let slot = Slot(Slot::USABLE.start + (id + self.rotation) % SLOTS);
-        member.slots.push(slot);
         self.owners.insert(slot, process);
+        if !steer(&self.owners) {
+            self.owners.remove(&slot);
+            self.slots.give_back(id.into());
+            return Err(Refusal::NoSlot);
+        }
+        member.slots.push(slot);
         Ok(slot)
+    }
+
+    pub fn owners(&self) -> &Owners {
+        &self.owners
+    }
+
+    /// For a QP whose process has just left.
+    pub fn last_word(&self, qpn: Qpn) -> Option<LastWord> {
+        self.departed.iter().find_map(|(.., member)| {
+            let nth = member.slots.iter().position(|slot| *slot == qpn.slot())?;
+            let record =
+                member.vitals.last_words.get(nth * Slot::QPS as usize + qpn.place_in_slot() as usize)?;
+            record.read().map(LastWord::from_words)
+        })
+    }
+
+    pub fn last_words(&self, process: ProcessId) -> impl Iterator<Item = LastWord> {
+        self.find(process).into_iter().flat_map(|member| {
+            let records = member.vitals.last_words.iter().take(member.slots.len() * Slot::QPS as usize);
+            records.filter_map(|record| record.read().map(LastWord::from_words))
+        })
     }
 
     pub fn owner(&self, slot: Slot) -> Result<ProcessId, Refusal> {

@@ -1,7 +1,9 @@
 //! The agent's loop: who connects, what they ask, and when they have gone.
 
 mod connections;
+mod group;
 mod members;
+mod network;
 mod ports;
 mod session;
 
@@ -18,9 +20,12 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 
 use self::connections::Connections;
 use self::members::Members;
+use self::network::Network;
 use self::session::Session;
 use crate::FabricId;
-use crate::messages::{self, Greeting, Hello, PortFacts, ProcessId, Refusal, Reply, Request, Versions};
+use crate::messages::{
+    self, Greeting, Hello, Notice, PortFacts, ProcessId, Refusal, Reply, Request, Versions,
+};
 
 /// The most processes on one fabric, where the agent may have enough descriptors.
 const MAX_PROCESSES: u64 = 2048;
@@ -32,6 +37,8 @@ const ROUND: Duration = Duration::from_millis(100);
 
 /// What the listening socket is called in `epoll`. The others go by their process's ID.
 const LISTENER: u64 = 0;
+/// And every UDP socket.
+const NETWORK: u64 = u64::MAX;
 
 pub struct Agent {
     fabric: FabricId,
@@ -42,6 +49,7 @@ pub struct Agent {
     sessions: HashMap<ProcessId, Session>,
     members: Members,
     connections: Connections,
+    network: Network,
 }
 
 impl Agent {
@@ -52,6 +60,8 @@ impl Agent {
         epoll::add(&epoll, &listener, EventData::new_u64(LISTENER), EventFlags::IN)?;
         let seed = nonic_os::random()?;
         Ok(Self {
+            connections: Connections::new(seed, fabric.guid()),
+            network: Network::default(),
             fabric,
             listener,
             epoll,
@@ -59,7 +69,6 @@ impl Agent {
             last_process: ProcessId(seed as u32 >> 2),
             sessions: HashMap::new(),
             members: Members::new((seed >> 32) as u16),
-            connections: Connections::new((seed >> 48) as u16),
         })
     }
 
@@ -74,17 +83,18 @@ impl Agent {
     pub fn run(mut self, idle: Duration) -> Result<(), Errno> {
         let mut ready = Vec::with_capacity(256);
         let (mut last_round, mut last_busy) = (Instant::now(), Instant::now());
-        while last_busy.elapsed() < idle || !self.sessions.is_empty() {
+        while last_busy.elapsed() < idle || !self.sessions.is_empty() || self.network.is_open() {
             let timeout = ROUND.try_into().ok();
             rustix::io::retry_on_intr(|| {
                 epoll::wait(&self.epoll, spare_capacity(&mut ready), timeout.as_ref())
             })?;
-            if !ready.is_empty() || !self.sessions.is_empty() {
+            if ready.iter().any(|event| event.data.u64() != NETWORK) || !self.sessions.is_empty() {
                 last_busy = Instant::now();
             }
             for event in ready.drain(..) {
                 match event.data.u64() {
                     LISTENER => self.accept(),
+                    NETWORK => self.network.receive(&mut self.connections, &self.members, Instant::now()),
                     process => self.attend(ProcessId(process as u32)),
                 }
             }
@@ -92,7 +102,7 @@ impl Agent {
                 last_round = Instant::now();
                 self.make_round(last_round);
             }
-            self.deliver_notices();
+            self.deliver();
         }
         Ok(())
     }
@@ -149,27 +159,38 @@ impl Agent {
     }
 
     fn answer(&mut self, process: ProcessId, request: &[u8]) -> Result<(), Errno> {
-        let reply = self.perform(process, messages::decode(request)?);
+        let request = messages::decode(request)?;
+        let reply = self.perform(process, Request::clone(&request));
         // A user who has been told that a call is done expects its effects to be on their way.
-        self.deliver_notices();
-        let arena = match &reply {
-            Ok(Reply::Found { process, .. }) => self.members.arena(*process),
+        self.deliver();
+        let descriptor = match (&reply, request) {
+            (Ok(Reply::Found { process, .. }), _) => self.members.arena(*process),
+            (Ok(_), Request::TakeSocket(address)) => self.network.socket_of(process, address),
+            (Ok(_), Request::TakeKeeper) => self.network.keeper(),
             _ => None,
         };
-        self.sessions.get(&process).ok_or(Errno::SRCH)?.calls().send(&messages::encode(&reply), arena)
+        self.sessions.get(&process).ok_or(Errno::SRCH)?.calls().send(&messages::encode(&reply), descriptor)
     }
 
     fn perform(&mut self, process: ProcessId, request: Request) -> Result<Reply, Refusal> {
         let (now, connections) = (Instant::now(), &mut self.connections);
         match request {
-            Request::TakeSlot { is_needed } => self.members.take_slot(process, is_needed).map(Reply::Slot),
+            Request::TakeSlot { is_needed } => self
+                .members
+                .take_slot(process, is_needed, |owners| self.network.steer(owners))
+                .map(Reply::Slot),
+            Request::TakeSocket(address) => {
+                self.network.admit(process, address, &self.epoll).map(|()| Reply::Done)
+            }
+            Request::TakeKeeper => Ok(Reply::Done),
+            Request::CountDrops => Ok(Reply::Drops(self.network.drops())),
             Request::FindSlot(slot) => self.members.describe(self.members.owner(slot)?),
             Request::FindProcess(other) => self.members.describe(other),
             Request::Bind { end, binding } => {
                 connections.bind((process, end), binding).map(|port| Reply::Bound { port })
             }
-            Request::Listen { end, transport, one_family } => {
-                connections.listen((process, end), transport, one_family).map(|()| Reply::Done)
+            Request::Listen { end, transport, one_family, has_ip_header } => {
+                connections.listen((process, end), transport, one_family, has_ip_header).map(|()| Reply::Done)
             }
             Request::Connect { end, path, offer } => {
                 connections.connect((process, end), path, offer, now).map(Reply::Phase)
@@ -192,16 +213,22 @@ impl Agent {
         }
         self.members.expire(now);
         self.connections.expire(now);
+        self.network.close_if_unused(self.connections.awaits_other_hosts(), now);
     }
 
     fn dismiss(&mut self, process: ProcessId) {
         let now = Instant::now();
         self.sessions.remove(&process);
         self.members.dismiss(process, now);
+        self.network.dismiss(process, &self.members, now);
         self.connections.destroy_all(process, now);
     }
 
-    fn deliver_notices(&mut self) {
+    fn deliver(&mut self) {
+        self.network.post(&mut self.connections);
+        while let Some(peer) = self.network.poll_suspect() {
+            self.sessions.values_mut().for_each(|session| session.notify(&Notice::BadIcrcs(peer)));
+        }
         while let Some((process, notice)) = self.connections.poll_notice() {
             if let Some(session) = self.sessions.get_mut(&process) {
                 session.notify(&notice);

@@ -2,13 +2,13 @@
 
 use std::cell::UnsafeCell;
 use std::ffi::{c_char, c_int};
-use std::fmt::Display;
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::sync::{Arc, Weak};
 
 use nonic::raw::Device;
 use nonic::settings::Settings;
+use nonic_os::complain;
 use nonic_os::fork::PerProcess;
 use nonic_os::sync::Mutex;
 
@@ -110,16 +110,4 @@ fn describe(settings: &Settings) -> verbs_device {
         ibdev_path: c_text(&format!("/sys/class/infiniband/{name}")),
         ..ibv_device::default()
     })
-}
-
-/// Says why there is no device, which an errno cannot. A program that tries again hears it once.
-fn complain(cause: &impl Display) {
-    static LAST_LINE: PerProcess<Mutex<String>> = PerProcess::new();
-    let line = format!("nonic: {cause}\n");
-    let mut last_line = LAST_LINE.get().lock();
-    if *last_line != line {
-        // SAFETY: the bytes are readable. Rust's own `stderr` has a lock that a fork can leave held.
-        unsafe { libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len()) };
-        *last_line = line;
-    }
 }

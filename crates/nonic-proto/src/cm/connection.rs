@@ -76,6 +76,15 @@ pub enum Event {
     Established,
     Disconnected,
     TimeWaitOver,
+    /// The handshake has failed, for want of any answer from another host.
+    Unreachable(Silence),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Silence {
+    TimedOut,
+    /// The network has said that the host cannot be reached.
+    NoHost,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -207,11 +216,14 @@ impl Connection {
             (M::DisconnectRequest, state) => {
                 // Answered at once, so that the peer never waits for this end's user.
                 self.send(M::DisconnectReply);
-                if !matches!(state, S::Open | S::Opening(ReplySent | ReplyReceived)) {
-                    return;
-                }
+                let next = match state {
+                    S::Open | S::Opening(ReplySent | ReplyReceived) => S::Closing(Awaiting::User),
+                    // The two requests have crossed, and each answers the other.
+                    S::Closing(Awaiting::Peer) => S::TimeWait { until: now + TIME_WAIT },
+                    _ => return,
+                };
                 self.tell(Event::Disconnected);
-                S::Closing(Awaiting::User)
+                next
             }
             (M::DisconnectReply, S::Closing(Awaiting::Peer)) => {
                 self.tell(Event::Disconnected);
@@ -219,6 +231,16 @@ impl Connection {
             }
             _ => return,
         };
+    }
+
+    /// The peer has not answered what this end last sent, and never will.
+    pub fn handle_silence(&mut self, silence: Silence, now: Instant) {
+        if matches!(self.state, State::Opening(_)) {
+            self.tell(Event::Unreachable(silence));
+            self.state = self.abort(RejectReason::Timeout.into(), now);
+        } else {
+            self.handle_message(Message::DisconnectReply, now);
+        }
     }
 
     pub fn handle_timeout(&mut self, now: Instant) {

@@ -38,6 +38,27 @@ pub struct Offer {
     pub private_data: Vec<u8>,
 }
 
+impl Offer {
+    /// With every other term at zero.
+    pub fn bare(transport: Transport, qpn: Qpn, private_data: &[u8]) -> Self {
+        let (starting_psn, qkey, retry_count, rnr_retry, ece) = Default::default();
+        Self {
+            transport,
+            qpn,
+            starting_psn,
+            qkey,
+            responder_resources: 0,
+            initiator_depth: 0,
+            flow_control: false,
+            retry_count,
+            rnr_retry,
+            has_srq: false,
+            ece,
+            private_data: private_data.into(),
+        }
+    }
+}
+
 /// Enhanced connection establishment: a vendor's options, which the connection manager only carries.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ece {
@@ -57,17 +78,49 @@ impl From<RejectReason> for Rejection {
     }
 }
 
-/// A REJ's reason, by its code in the specification.
+/// A REJ's reason.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum RejectReason {
-    NoResources = 3,
+    NoResources,
     /// The sender gave up waiting.
-    Timeout = 4,
+    Timeout,
+    InvalidCommId,
     /// Nobody listens there.
-    InvalidServiceId = 8,
-    InvalidTransport = 9,
-    Consumer = 28,
-    VendorOption = 35,
+    InvalidServiceId,
+    InvalidTransport,
+    /// The sender has an older connection to the same QP.
+    Stale,
+    InvalidMtu,
+    Consumer,
+    VendorOption,
+    /// One that only another implementation gives.
+    Other(u16),
+}
+
+impl RejectReason {
+    const CODES: [(Self, u16); 9] = [
+        (Self::NoResources, 3),
+        (Self::Timeout, 4),
+        (Self::InvalidCommId, 6),
+        (Self::InvalidServiceId, 8),
+        (Self::InvalidTransport, 9),
+        (Self::Stale, 10),
+        (Self::InvalidMtu, 26),
+        (Self::Consumer, 28),
+        (Self::VendorOption, 35),
+    ];
+
+    pub fn from_code(code: u16) -> Self {
+        Self::CODES.iter().find(|(_, known)| *known == code).map_or(Self::Other(code), |(reason, _)| *reason)
+    }
+
+    /// Its number in the specification.
+    pub fn code(self) -> u16 {
+        match self {
+            Self::Other(code) => code,
+            _ => Self::CODES.iter().find(|(known, _)| *known == self).map_or(0, |(_, code)| *code),
+        }
+    }
 }
 
 /// Each space has its own port numbers.

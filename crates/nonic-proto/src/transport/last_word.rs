@@ -8,6 +8,8 @@ use std::net::{IpAddr, Ipv6Addr};
 use super::{Body, Msn, Packet, Syndrome};
 use crate::{Gid, Psn, Qpn, Transport};
 
+const MOST_DEPTH: u16 = 0x7fff;
+
 /// How far an RC responder had come. Its owner keeps it in shared memory, as five words.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LastWord {
@@ -19,6 +21,8 @@ pub struct LastWord {
     /// How many PSNs before that a duplicate may have.
     pub depth: u16,
     pub msn: Msn,
+    /// It has kept an ACK back, to send with its next request.
+    pub owes_ack: bool,
 }
 
 impl LastWord {
@@ -28,16 +32,21 @@ impl LastWord {
             from == self.peer_address && packet.destination == self.qpn && packet.transport == Transport::Rc;
         let is_duplicate = (1..=self.depth.into()).contains(&self.expected.since(packet.psn));
         let needs_only_ack = matches!(packet.body, Body::Send { .. } | Body::Write { .. }) && packet.asks_ack;
+        (is_from_peer && is_duplicate && needs_only_ack).then(|| self.ack())
+    }
+
+    pub fn ack(&self) -> Packet {
         let body = Body::Acknowledge { syndrome: Syndrome::Ack, msn: self.msn };
-        (is_from_peer && is_duplicate && needs_only_ack)
-            .then(|| Packet::new(Transport::Rc, self.peer, self.expected.previous(), body))
+        Packet::new(Transport::Rc, self.peer, self.expected.previous(), body)
     }
 
     /// What changes with each message is in the last word.
     pub fn to_words(self) -> [u64; 5] {
         let address = u128::from_be_bytes(Gid::from(self.peer_address).0);
-        let progress =
-            u64::from(self.depth) << 48 | u64::from(self.expected.get()) << 24 | u64::from(self.msn.get());
+        let progress = u64::from(self.owes_ack) << 63
+            | u64::from(self.depth.min(MOST_DEPTH)) << 48
+            | u64::from(self.expected.get()) << 24
+            | u64::from(self.msn.get());
         [self.qpn.get().into(), self.peer.get().into(), (address >> 64) as u64, address as u64, progress]
     }
 
@@ -47,7 +56,8 @@ impl LastWord {
             peer: Qpn::truncate(peer as u32),
             peer_address: Ipv6Addr::from(u128::from(high) << 64 | u128::from(low)).to_canonical(),
             expected: Psn::truncate((progress >> 24) as u32),
-            depth: (progress >> 48) as u16,
+            depth: (progress >> 48) as u16 & MOST_DEPTH,
+            owes_ack: progress >> 63 == 1,
             msn: Msn::truncate(progress as u32),
         }
     }

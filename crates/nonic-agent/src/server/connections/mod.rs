@@ -1,11 +1,16 @@
 //! Every connection manager ID on the fabric, and the carrying of messages between them.
 
+mod correspondence;
+mod remote;
+
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::time::Instant;
 
-use nonic_proto::Transport;
-use nonic_proto::cm::{Command, Connection, Message, Offer, Output, Phase, RejectReason};
+use nonic_proto::cm::{CommId, Command, Connection, Message, Offer, Output, Phase, RejectReason, Silence};
+use nonic_proto::{Guid, Transport};
 
+use self::correspondence::Correspondence;
+pub use self::correspondence::Route;
 use super::ports::{PortKey, Ports};
 use crate::messages::{Binding, EndId, Notice, Path, ProcessId, Refusal};
 
@@ -21,27 +26,43 @@ pub struct Connections {
     timers: BTreeSet<(Instant, EndKey)>,
     in_transit: VecDeque<(EndKey, Message)>,
     notices: VecDeque<(ProcessId, Notice)>,
+    guid: Guid,
+    abroad: Correspondence,
+    /// How many requests from other hosts each process has yet to act on.
+    backlogs: HashMap<ProcessId, usize>,
+}
+
+#[derive(Clone, Copy)]
+enum Peer {
+    Here(EndKey),
+    Abroad(CommId),
 }
 
 #[derive(Default)]
 struct End {
     port: Option<PortKey>,
     is_listening: bool,
+    /// For a listener.
+    has_ip_header: bool,
     connection: Option<Connection>,
-    peer: Option<EndKey>,
+    peer: Option<Peer>,
+    is_in_backlog: bool,
     /// Its user has let go, so it stays only until its life cycle ends.
     is_destroyed: bool,
 }
 
 impl Connections {
-    pub fn new(seed: u16) -> Self {
+    pub fn new(seed: u64, guid: Guid) -> Self {
         Self {
             ends: HashMap::new(),
-            ports: Ports::new(seed),
+            ports: Ports::new((seed >> 48) as u16),
             spawned: 0,
             timers: BTreeSet::new(),
             in_transit: VecDeque::new(),
             notices: VecDeque::new(),
+            guid,
+            abroad: Correspondence::default(),
+            backlogs: HashMap::new(),
         }
     }
 
@@ -55,11 +76,18 @@ impl Connections {
         Ok(port.1)
     }
 
-    pub fn listen(&mut self, key: EndKey, transport: Transport, one_family: bool) -> Result<(), Refusal> {
+    pub fn listen(
+        &mut self,
+        key: EndKey,
+        transport: Transport,
+        one_family: bool,
+        has_ip_header: bool,
+    ) -> Result<(), Refusal> {
         let end = self.end(key)?;
         let port = end.port.filter(|_| end.connection.is_none()).ok_or(Refusal::WrongState)?;
         self.ports.listen(port, key, transport, one_family)?;
-        self.end(key)?.is_listening = true;
+        let end = self.end(key)?;
+        (end.is_listening, end.has_ip_header) = (true, has_ip_header);
         Ok(())
     }
 
@@ -68,8 +96,14 @@ impl Connections {
         let (space, _) =
             end.port.filter(|_| end.connection.is_none() && !end.is_listening).ok_or(Refusal::WrongState)?;
         end.connection = Some(Connection::active(offer.transport));
-        match self.listener_for(self.ports.listener(space, path.remote), offer.transport) {
-            Ok(listener) => self.spawn(listener, key, path.reversed(), offer)?,
+        let outcome = match path.wire {
+            Some(wire) => self.call_abroad(key, space, path, wire, offer, now),
+            None => self
+                .listener_for(self.ports.listener(space, path.remote), offer.transport)
+                .map(|listener| Peer::Here(self.spawn(listener, Peer::Here(key), path.reversed(), offer))),
+        };
+        match outcome {
+            Ok(peer) => self.end(key)?.peer = Some(peer),
             Err(reason) => self.in_transit.push_back((key, Message::Reject(reason.into()))),
         }
         self.carry(now);
@@ -89,33 +123,21 @@ impl Connections {
         Ok(listener)
     }
 
-    fn spawn(
-        &mut self,
-        (process, listener): EndKey,
-        caller: EndKey,
-        path: Path,
-        offer: Offer,
-    ) -> Result<(), Refusal> {
+    fn spawn(&mut self, (process, listener): EndKey, caller: Peer, path: Path, offer: Offer) -> EndKey {
         self.spawned += 1;
         let key = (process, EndId::Spawned(self.spawned));
-        self.end(caller)?.peer = Some(key);
-        self.insert(
-            key,
-            End {
-                connection: Some(Connection::passive(offer.transport)),
-                peer: Some(caller),
-                ..End::default()
-            },
-        );
+        let connection = Some(Connection::passive(offer.transport));
+        self.insert(key, End { connection, peer: Some(caller), ..End::default() });
         self.notices.push_back((process, Notice::Requested { end: key.1, listener, path, offer }));
-        Ok(())
+        key
     }
 
     pub fn command(&mut self, key: EndKey, command: Command, now: Instant) -> Result<Phase, Refusal> {
         if command == Command::Reuse && self.end(key).is_err() {
             return Ok(Phase::Reused);
         }
-        let (outcome, phase) = self.drive(key, |connection| connection.handle_command(command, now))?;
+        self.leave_backlog(key);
+        let (outcome, phase) = self.drive(key, now, |connection| connection.handle_command(command, now))?;
         self.carry(now);
         outcome.map(|()| phase).map_err(|_| Refusal::WrongState)
     }
@@ -144,7 +166,10 @@ impl Connections {
         while self.timers.first().is_some_and(|(due, _)| *due <= now)
             && let Some((_, key)) = self.timers.pop_first()
         {
-            _ = self.drive(key, |connection| connection.handle_timeout(now));
+            _ = self.drive(key, now, |connection| connection.handle_timeout(now));
+        }
+        while let Some(key) = self.abroad.poll_expired(now) {
+            _ = self.drive(key, now, |connection| connection.handle_silence(Silence::TimedOut, now));
         }
     }
 
@@ -154,7 +179,7 @@ impl Connections {
 
     fn carry(&mut self, now: Instant) {
         while let Some((key, message)) = self.in_transit.pop_front() {
-            _ = self.drive(key, |connection| connection.handle_message(message, now));
+            _ = self.drive(key, now, |connection| connection.handle_message(message, now));
         }
     }
 
@@ -162,6 +187,7 @@ impl Connections {
     fn drive<T>(
         &mut self,
         key: EndKey,
+        now: Instant,
         input: impl FnOnce(&mut Connection) -> T,
     ) -> Result<(T, Phase), Refusal> {
         let end =
@@ -172,7 +198,13 @@ impl Connections {
         let phase = connection.phase();
         while let Some(output) = connection.poll_output() {
             match output {
-                Output::Send(message) => self.in_transit.extend(end.peer.map(|peer| (peer, message))),
+                Output::Send(message) => match end.peer {
+                    Some(Peer::Here(peer)) => self.in_transit.push_back((peer, message)),
+                    Some(Peer::Abroad(id)) => {
+                        _ = self.abroad.with(id, |exchange| exchange.send(message, now))
+                    }
+                    None => {}
+                },
                 Output::Tell(event) => {
                     told = phase;
                     self.notices
@@ -184,7 +216,11 @@ impl Connections {
             self.notices.push_back((key.0, Notice::Changed { end: key.1, phase, event: None }));
         }
         self.timers.extend(connection.poll_timeout().map(|due| (due, key)));
-        if end.is_destroyed && !phase.reserves_number() {
+        let is_finished = end.is_destroyed && !phase.reserves_number();
+        if let Some(Peer::Abroad(id)) = end.peer {
+            self.abroad.follow(id, phase, is_finished, now);
+        }
+        if is_finished {
             self.remove(key);
         }
         Ok((outcome, phase))

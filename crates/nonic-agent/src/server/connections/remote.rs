@@ -1,0 +1,191 @@
+//! Connections to other hosts. They have the same life cycle, and an exchange carries its messages.
+
+use std::net::SocketAddr;
+use std::time::Instant;
+
+use nonic_os::Errno;
+use nonic_proto::Mtu;
+use nonic_proto::cm::{
+    Call, Command, Content, Exchange, Letter, Message, Offer, Phase, PortSpace, RejectReason, Service,
+    Silence,
+};
+use nonic_proto::transport::Discard;
+use nonic_wire::cm::{add_ip_header, take_ip_header};
+
+use super::{Connections, EndKey, Peer, Route};
+use crate::messages::{Path, WirePath};
+
+/// Requests past this many for one process are dropped, and their callers send them again.
+const BACKLOG: usize = 4096;
+
+impl Connections {
+    pub(super) fn call_abroad(
+        &mut self,
+        key: EndKey,
+        space: PortSpace,
+        path: Path,
+        wire: WirePath,
+        mut offer: Offer,
+        now: Instant,
+    ) -> Result<Peer, RejectReason> {
+        let (id, transaction) = self.abroad.draw().ok_or(RejectReason::NoResources)?;
+        let route = Route { local: path.local.ip(), peer: path.remote.ip() };
+        if wire.has_ip_header {
+            offer.private_data = add_ip_header(path.local, route.peer, &offer.private_data);
+        }
+        let call = Call {
+            service: Service { space: Some(space), port: path.remote.port() },
+            guid: self.guid,
+            gids: [route.local.into(), route.peer.into()],
+            traffic_class: path.traffic_class,
+            mtu: wire.mtu,
+            ack_timeout: wire.ack_timeout,
+            offer,
+        };
+        self.abroad.insert(id, Exchange::active(id, transaction, call, now), route, key, None);
+        Ok(Peer::Abroad(id))
+    }
+
+    /// `largest_mtu` is asked only for a new request.
+    pub fn handle_letter(
+        &mut self,
+        route: Route,
+        letter: Letter,
+        largest_mtu: impl FnOnce() -> Option<Mtu>,
+        now: Instant,
+    ) -> Result<(), Discard> {
+        let Some((id, key)) = self.abroad.find(route.peer, &letter) else {
+            return self.handle_stranger(route, &letter, largest_mtu, now);
+        };
+        let answer = letter.answer(Content::DisconnectReply);
+        let Some(message) = self.abroad.with(id, |exchange| exchange.handle(letter, now)).flatten() else {
+            return Ok(());
+        };
+        let is_stale = matches!(&message, Message::Reply(offer) if self.end_stale(route, offer, now));
+        let is_disconnect = message == Message::DisconnectRequest;
+        let driven = if is_stale {
+            self.abroad.with(id, |exchange| exchange.send(Message::Reject(RejectReason::Stale.into()), now));
+            self.drive(key, now, |connection| {
+                connection.handle_message(Message::Reject(RejectReason::Stale.into()), now)
+            })
+        } else {
+            self.drive(key, now, |connection| connection.handle_message(message, now))
+        };
+        if driven.is_err() && is_disconnect {
+            self.abroad.outgoing.push_back((route, answer));
+        }
+        Ok(())
+    }
+
+    /// No exchange knows of the letter. What is said in answer is not remembered.
+    fn handle_stranger(
+        &mut self,
+        route: Route,
+        letter: &Letter,
+        largest_mtu: impl FnOnce() -> Option<Mtu>,
+        now: Instant,
+    ) -> Result<(), Discard> {
+        let answer = match &letter.content {
+            Content::Request(call) => {
+                match self.take_call(route, letter, call, largest_mtu().ok_or(Discard::WrongPeer)?, now) {
+                    Ok(outcome) => return outcome,
+                    Err(reason) => letter.refusal(reason, self.guid),
+                }
+            }
+            Content::Reply(..) => letter.refusal(RejectReason::InvalidCommId, self.guid),
+            Content::DisconnectRequest(_) => letter.answer(Content::DisconnectReply),
+            _ => return Err(Discard::OutOfSequence),
+        };
+        self.abroad.outgoing.push_back((route, answer));
+        Ok(())
+    }
+
+    /// The outer error is for the caller to hear of.
+    fn take_call(
+        &mut self,
+        route: Route,
+        letter: &Letter,
+        call: &Call,
+        largest_mtu: Mtu,
+        now: Instant,
+    ) -> Result<Result<(), Discard>, RejectReason> {
+        let (local, mut offer) = (SocketAddr::new(route.local, call.service.port), call.offer.clone());
+        if self.end_stale(route, &offer, now) {
+            return Err(RejectReason::Stale);
+        }
+        let listener = self.listener_for(
+            call.service.space.and_then(|space| self.ports.listener(space, local)),
+            offer.transport,
+        )?;
+        if call.mtu > largest_mtu {
+            return Err(RejectReason::InvalidMtu);
+        }
+        let (has_ip_header, mut port) = (self.end(listener).is_ok_and(|end| end.has_ip_header), 0);
+        if has_ip_header {
+            let (its_port, rest) =
+                take_ip_header(&call.offer.private_data).ok_or(RejectReason::InvalidServiceId)?;
+            (port, offer.private_data) = (its_port, rest.into());
+        }
+        let has_room = self.backlogs.get(&listener.0).is_none_or(|waiting| *waiting < BACKLOG);
+        let Some((id, _)) = self.abroad.draw().filter(|_| has_room) else { return Ok(Err(Discard::Refused)) };
+        let mtu = if offer.transport.is_connected() { call.mtu } else { largest_mtu };
+        let wire = Some(WirePath { mtu, ack_timeout: call.ack_timeout, has_ip_header });
+        let path = Path { local, remote: (route.peer, port).into(), traffic_class: call.traffic_class, wire };
+        let key = self.spawn(listener, Peer::Abroad(id), path, offer);
+        self.abroad.insert(
+            id,
+            Exchange::passive(id, self.guid, letter, call),
+            route,
+            key,
+            Some(letter.sender),
+        );
+        self.abroad.follow(id, Phase::Opening, false, now);
+        self.end(key).into_iter().for_each(|end| end.is_in_backlog = true);
+        *self.backlogs.entry(key.0).or_default() += 1;
+        Ok(Ok(()))
+    }
+
+    /// A peer that offers a QP which is in a connection here has forgotten that connection, so
+    /// both it and the new one end (specification, 12.9.8.3.1).
+    fn end_stale(&mut self, route: Route, offer: &Offer, now: Instant) -> bool {
+        let stale =
+            self.abroad.connected_to(route.peer, offer.qpn).filter(|_| offer.transport.is_connected());
+        stale
+            .inspect(|key| {
+                _ = self.drive(*key, now, |connection| connection.handle_command(Command::Disconnect, now))
+            })
+            .is_some()
+    }
+
+    /// The network has sent one of this host's letters back.
+    pub fn handle_bounce(&mut self, route: Route, letter: &Letter, errno: Errno, now: Instant) {
+        let Some(key) = self.abroad.end_of(letter.sender, route.peer) else { return };
+        if self.abroad.with(letter.sender, |exchange| exchange.is_waiting_on(letter) && exchange.give_up())
+            != Some(true)
+        {
+            return;
+        }
+        _ = self.drive(key, now, |connection| match (errno, &letter.content) {
+            // The host is there, and nothing on it speaks RoCE. So nothing listens.
+            (Errno::CONNREFUSED, Content::Request(_)) => {
+                connection.handle_message(Message::Reject(RejectReason::InvalidServiceId.into()), now)
+            }
+            _ => connection.handle_silence(Silence::NoHost, now),
+        });
+    }
+
+    pub fn poll_letter(&mut self) -> Option<(Route, Letter)> {
+        self.abroad.outgoing.pop_front()
+    }
+
+    pub fn awaits_other_hosts(&self) -> bool {
+        self.abroad.awaits_answers()
+    }
+
+    pub(super) fn leave_backlog(&mut self, key: EndKey) {
+        if self.end(key).is_ok_and(|end| std::mem::take(&mut end.is_in_backlog)) {
+            self.backlogs.entry(key.0).and_modify(|waiting| *waiting -= 1);
+            self.backlogs.retain(|_, waiting| *waiting > 0);
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! The RoCE port of one address: the agent's own socket on it, and one for each process.
+
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use nonic_os::Errno;
+use nonic_os::socket::{Listener, Socket};
+use nonic_os::udp::{self, Inbox, Marks, Sender, Steering};
+use nonic_proto::Slot;
+use nonic_proto::transport::Packet;
+use nonic_wire::{Envelope, UDP_PORT};
+
+use super::members::Owners;
+use crate::messages::{ProcessId, Refusal};
+
+const BY_SLOT: Steering =
+    Steering { word_at: nonic_wire::DESTINATION_WORD_AT, mask: 0xff_ffff & !(Slot::QPS - 1) };
+
+pub struct Group {
+    pub address: IpAddr,
+    /// A second fabric of the same user could otherwise join the group unnoticed.
+    _lock: Listener,
+    pub own: OwnedFd,
+    pub sender: Sender,
+    /// None is ever closed, since that would renumber the rest. One that is free serves the next process.
+    seats: Vec<(OwnedFd, Option<ProcessId>)>,
+}
+
+impl Group {
+    /// Each descriptor is also sent to `parking`.
+    pub fn open(address: IpAddr, parking: &Socket) -> Result<Self, Refusal> {
+        let refuse = |taken: Refusal| {
+            move |errno| if errno == Errno::ADDRINUSE { taken } else { failure(address)(errno) }
+        };
+        let lock = Listener::bind(&format!("nonic/net/{address}"))
+            .map_err(refuse(Refusal::NetHeldByFabric(address)))?;
+        let port = SocketAddr::new(address, UDP_PORT);
+        let own = udp::check_free(port)
+            .and_then(|()| udp::join_group(port))
+            .map_err(refuse(Refusal::NetHeldByOther(address)))?;
+        let equip = || {
+            let sender = Sender::open(address)?;
+            sender.keep_bounces()?;
+            BY_SLOT.apply(&own, std::iter::empty())?;
+            [lock.as_fd(), own.as_fd()].into_iter().try_for_each(|kept| park(parking, kept))?;
+            Ok(sender)
+        };
+        Ok(Self { address, sender: equip().map_err(failure(address))?, _lock: lock, own, seats: Vec::new() })
+    }
+
+    pub fn sockets(&self) -> usize {
+        self.seats.len()
+    }
+
+    pub fn has_free_seat(&self) -> bool {
+        self.seats.iter().any(|(_, holder)| holder.is_none())
+    }
+
+    pub fn is_in_use(&self) -> bool {
+        self.seats.iter().any(|(_, holder)| holder.is_some())
+    }
+
+    pub fn seat(&mut self, process: ProcessId, parking: &Socket, inbox: &mut Inbox) -> Result<(), Refusal> {
+        if let Some((socket, holder)) = self.seats.iter_mut().find(|(_, holder)| holder.is_none()) {
+            while inbox.receive(&*socket) {}
+            *holder = Some(process);
+            return Ok(());
+        }
+        let socket = udp::join_group((self.address, UDP_PORT).into()).map_err(failure(self.address))?;
+        park(parking, socket.as_fd()).map_err(failure(self.address))?;
+        self.seats.push((socket, Some(process)));
+        Ok(())
+    }
+
+    /// Returns whether the process had a seat.
+    pub fn unseat(&mut self, process: ProcessId) -> bool {
+        self.seats.iter_mut().filter_map(|(_, holder)| holder.take_if(|holder| *holder == process)).count()
+            > 0
+    }
+
+    pub fn socket_of(&self, process: ProcessId) -> Option<BorrowedFd<'_>> {
+        self.place_of(process).map(|place| self.seats[place].0.as_fd())
+    }
+
+    pub fn steer(&self, owners: &Owners) -> Result<(), Errno> {
+        let place =
+            |(slot, owner): (&Slot, &ProcessId)| Some((slot.qpn(0).get(), 1 + self.place_of(*owner)? as u32));
+        BY_SLOT.apply(&self.own, owners.iter().filter_map(place))
+    }
+
+    /// A datagram that cannot be sent counts as lost.
+    pub fn send(&self, peer: IpAddr, packet: &Packet, payload: &[u8]) {
+        let mut datagram = nonic_wire::encode(&self.envelope_to(peer), packet, payload);
+        // The first try may only report that an earlier datagram has bounced.
+        _ = (0..2)
+            .any(|_| self.sender.send_one((peer, UDP_PORT).into(), Marks::default(), &mut datagram).is_ok());
+    }
+
+    pub fn envelope_to(&self, destination: IpAddr) -> Envelope {
+        Envelope { source: self.sender.source(), destination }
+    }
+
+    fn place_of(&self, process: ProcessId) -> Option<usize> {
+        self.seats.iter().position(|(_, holder)| *holder == Some(process))
+    }
+}
+
+/// A descriptor in a message that nobody reads stays open while anyone holds the other end.
+fn park(parking: &Socket, descriptor: BorrowedFd) -> Result<(), Errno> {
+    parking.send(&[0], Some(descriptor))
+}
+
+pub fn failure(address: IpAddr) -> impl Fn(Errno) -> Refusal {
+    move |errno| Refusal::NetFailed(address, errno.raw_os_error())
+}

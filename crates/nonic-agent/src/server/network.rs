@@ -1,0 +1,179 @@
+//! The agent's part in RoCEv2: sharing out the UDP port, being QP 1, and speaking for the departed.
+
+use std::net::IpAddr;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Instant;
+
+use nonic_os::Errno;
+use nonic_os::socket::Socket;
+use nonic_os::udp::{self, Datagram, Inbox};
+use nonic_proto::cm::TIME_WAIT;
+use nonic_proto::transport::{Discard, Drops, SuspectPeers};
+use nonic_wire::{Envelope, UDP_PORT, cm};
+use rustix::event::epoll::{self, EventData, EventFlags};
+
+use super::NETWORK;
+use super::connections::{Connections, Route};
+use super::group::{Group, failure};
+use super::members::{Members, Owners};
+use crate::messages::{ProcessId, Refusal};
+
+/// Parked descriptors count against their user's `ulimit -n`, in all of that user's programs.
+const MOST_SOCKETS: usize = 512;
+
+#[derive(Default)]
+pub struct Network {
+    groups: Vec<Group>,
+    /// The end that descriptors are parked by, and the end that keeps them.
+    parking: Option<(Socket, Socket)>,
+    last_departure: Option<Instant>,
+    inbox: Inbox,
+    drops: Drops,
+    suspects: SuspectPeers,
+    unreported: Vec<IpAddr>,
+}
+
+impl Network {
+    pub fn is_open(&self) -> bool {
+        !self.groups.is_empty()
+    }
+
+    pub fn drops(&self) -> Drops {
+        self.drops
+    }
+
+    pub fn admit(&mut self, process: ProcessId, address: IpAddr, epoll: &OwnedFd) -> Result<(), Refusal> {
+        let (parking, _) = match &mut self.parking {
+            Some(parking) => parking,
+            none => none.insert(open_parking().map_err(failure(address))?),
+        };
+        if !self.groups.iter().any(|group| group.address == address) {
+            let group = Group::open(address, parking)?;
+            let watch = |socket, flags| epoll::add(epoll, socket, EventData::new_u64(NETWORK), flags);
+            let watched =
+                watch(group.own.as_fd(), EventFlags::IN).and(watch(group.sender.as_fd(), EventFlags::ERR));
+            self.groups.push(group);
+            watched.map_err(failure(address))?;
+        }
+        let is_full = self.groups.iter().map(Group::sockets).sum::<usize>() >= MOST_SOCKETS;
+        let group = self
+            .groups
+            .iter_mut()
+            .find(|group| group.address == address && (!is_full || group.has_free_seat()));
+        group.ok_or(Refusal::NetFull)?.seat(process, parking, &mut self.inbox)
+    }
+
+    pub fn socket_of(&self, process: ProcessId, address: IpAddr) -> Option<BorrowedFd<'_>> {
+        self.groups.iter().find(|group| group.address == address)?.socket_of(process)
+    }
+
+    pub fn keeper(&self) -> Option<BorrowedFd<'_>> {
+        self.parking.as_ref().map(|(_, keeper)| keeper.as_fd())
+    }
+
+    /// Returns false if the kernel has no room for so long a table.
+    pub fn steer(&self, owners: &Owners) -> bool {
+        self.groups.iter().all(|group| group.steer(owners).is_ok())
+    }
+
+    /// The process's packets now come here, and the ACKs that it had kept back go out.
+    pub fn dismiss(&mut self, process: ProcessId, members: &Members, now: Instant) {
+        for group in &mut self.groups {
+            if group.unseat(process) {
+                self.last_departure = Some(now);
+                _ = group.steer(members.owners());
+                let is_due = |peer: IpAddr| peer.is_ipv4() == group.address.is_ipv4();
+                let owed =
+                    members.last_words(process).filter(|word| word.owes_ack && is_due(word.peer_address));
+                owed.for_each(|word| group.send(word.peer_address, &word.ack(), &[]));
+            }
+        }
+    }
+
+    /// Frees the port for other fabrics as soon as time-wait allows.
+    pub fn close_if_unused(&mut self, awaits_answers: bool, now: Instant) {
+        let is_waiting = awaits_answers || self.last_departure.is_some_and(|at| now < at + TIME_WAIT);
+        if is_waiting || self.groups.iter().any(Group::is_in_use) {
+            return;
+        }
+        // A forked child may still hold the keeper, so that is emptied.
+        if let Some((parking, keeper)) = self.parking.take() {
+            parking.shut_down();
+            while keeper.receive().is_ok() {}
+        }
+        self.groups.clear();
+    }
+
+    /// Takes one batch from each socket.
+    pub fn receive(&mut self, connections: &mut Connections, members: &Members, now: Instant) {
+        for group in &self.groups {
+            for bounce in
+                group.sender.bounces(&mut self.inbox).filter(|bounce| bounce.errno != Errno::MSGSIZE)
+            {
+                let route = Route { local: group.address, peer: bounce.destination.ip() };
+                if let Ok((packet, payload)) =
+                    nonic_wire::decode(&group.envelope_to(route.peer), 0, bounce.bytes)
+                    && let Some(letter) = cm::decode(&packet, payload)
+                {
+                    connections.handle_bounce(route, &letter, bounce.errno, now);
+                }
+            }
+            self.inbox.receive(&group.own);
+            for datagram in self.inbox.datagrams() {
+                let (peer, outcome) =
+                    (datagram.source.ip(), handle(group, &datagram, connections, members, now));
+                outcome.err().into_iter().for_each(|reason| self.drops.count(reason));
+                match outcome {
+                    Err(Discard::BadIcrc) => {
+                        self.unreported.extend(self.suspects.note_failure(peer).then_some(peer))
+                    }
+                    _ => self.suspects.note_success(peer),
+                }
+            }
+        }
+    }
+
+    pub fn post(&self, connections: &mut Connections) {
+        while let Some((route, letter)) = connections.poll_letter() {
+            let (packet, payload) = cm::encode(&letter);
+            let groups = self.groups.iter().filter(|group| group.address == route.local);
+            groups.for_each(|group| group.send(route.peer, &packet, &payload));
+        }
+    }
+
+    /// A peer whose packets keep failing their ICRC.
+    pub fn poll_suspect(&mut self) -> Option<IpAddr> {
+        self.unreported.pop()
+    }
+}
+
+fn handle(
+    group: &Group,
+    datagram: &Datagram,
+    connections: &mut Connections,
+    members: &Members,
+    now: Instant,
+) -> Result<(), Discard> {
+    let route = Route { local: group.address, peer: datagram.source.ip() };
+    let envelope = Envelope { source: datagram.source, destination: route.local };
+    let (packet, payload) = nonic_wire::decode(&envelope, datagram.nth, datagram.bytes)?;
+    if packet.destination != cm::MANAGER {
+        let ack = members.last_word(packet.destination).and_then(|word| word.answer(route.peer, &packet));
+        group.send(route.peer, &ack.ok_or(Discard::NoSuchQp)?, &[]);
+        return Err(Discard::Duplicate);
+    }
+    let largest_mtu =
+        || nonic_wire::largest_mtu(udp::path_mtu(route.local, (route.peer, UDP_PORT).into()).ok()?);
+    connections.handle_letter(
+        route,
+        cm::decode(&packet, payload).ok_or(Discard::Malformed)?,
+        largest_mtu,
+        now,
+    )
+}
+
+fn open_parking() -> Result<(Socket, Socket), Errno> {
+    let (parking, keeper) = Socket::pair()?;
+    rustix::net::sockopt::set_socket_send_buffer_size(&parking, 1 << 20)?;
+    Ok((parking, keeper))
+}

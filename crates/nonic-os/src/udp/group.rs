@@ -1,0 +1,51 @@
+//! Several processes on one port, with the kernel choosing among their sockets.
+//!
+//! A socket's place in its group is the order in which it joined. Closing one renumbers the others.
+
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, OwnedFd};
+
+use libc::{BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W, sock_filter};
+use rustix::io::Errno;
+use rustix::net::{self, sockopt};
+
+use super::{BUFFER_BYTES, ip_option, open, set_option};
+
+/// Gives `ADDRINUSE` if anything has the port, even a group that could be joined.
+pub fn check_free(address: SocketAddr) -> Result<(), Errno> {
+    net::bind(open(address.ip())?, &address)
+}
+
+pub fn join_group(address: SocketAddr) -> Result<OwnedFd, Errno> {
+    let socket = open(address.ip())?;
+    sockopt::set_socket_reuseport(&socket, true)?;
+    sockopt::set_socket_recv_buffer_size(&socket, BUFFER_BYTES)?;
+    set_option(&socket, ip_option(address.ip(), libc::IP_RECVTOS, libc::IPV6_RECVTCLASS), 1)?;
+    set_option(&socket, ip_option(address.ip(), libc::IP_RECVTTL, libc::IPV6_RECVHOPLIMIT), 1)?;
+    // Without receive offload the packets come one by one.
+    _ = set_option(&socket, (libc::SOL_UDP, libc::UDP_GRO), 1);
+    net::bind(&socket, &address)?;
+    Ok(socket)
+}
+
+/// Chooses a socket by some bits of one big-endian word of the payload.
+pub struct Steering {
+    pub word_at: u32,
+    pub mask: u32,
+}
+
+impl Steering {
+    /// `places` pairs values of those bits with places in the group. All else goes to the first socket.
+    pub fn apply(&self, member: impl AsFd, places: impl Iterator<Item = (u32, u32)>) -> Result<(), Errno> {
+        let step = |code: u32, k, skip_unless| sock_filter { code: code as u16, jt: 0, jf: skip_unless, k };
+        let mut program =
+            vec![step(BPF_LD | BPF_W | BPF_ABS, self.word_at, 0), step(BPF_ALU | BPF_AND, self.mask, 0)];
+        program.extend(
+            places.flat_map(|(value, place)| [step(BPF_JMP | BPF_JEQ, value, 1), step(BPF_RET, place, 0)]),
+        );
+        program.push(step(BPF_RET, 0, 0));
+        let len = program.len().try_into().map_err(|_| Errno::NOMEM)?;
+        let program = libc::sock_fprog { len, filter: program.as_mut_ptr() };
+        set_option(member, (libc::SOL_SOCKET, libc::SO_ATTACH_REUSEPORT_CBPF), program)
+    }
+}
