@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use clap::{Args, Parser, Subcommand};
 use nonic::settings::{
-    self, BadValue, BadVariable, DeviceName, FabricName, Link, Settings, Switch, variable,
+    self, BadValue, BadVariable, DeviceName, FabricName, Link, Net, Settings, Switch, variable,
 };
 
 use crate::env::Format;
@@ -58,7 +58,10 @@ pub struct Flags {
     /// Join a separate fabric, with its own ports and IDs [env: NONIC_FABRIC]
     #[arg(long, value_name = "NAME")]
     fabric: Option<FabricName>,
-    /// What the device is: ib or roce [default: ib] [env: NONIC_LINK]
+    /// Also reach other hosts, from this address or interface [env: NONIC_NET]
+    #[arg(long, value_name = "ADDRESS|INTERFACE")]
+    net: Option<Net>,
+    /// What the device is: ib or roce [default: ib, or roce with --net] [env: NONIC_LINK]
     #[arg(long)]
     link: Option<Link>,
     /// The device's name, for programs with one built in [default: nonic0] [env: NONIC_DEVICE_NAME]
@@ -80,7 +83,8 @@ impl Flags {
     pub fn settings(&self) -> Result<Settings, BadVariable> {
         let mut settings = Settings::default();
         settings.fabric = chosen(variable::FABRIC, &self.fabric)?.unwrap_or_default();
-        settings.link = chosen(variable::LINK, &self.link)?.unwrap_or_default();
+        settings.net = chosen(variable::NET, &self.net)?.unwrap_or_default();
+        settings.link = chosen(variable::LINK, &self.link)?.unwrap_or(Link::usual_with(&settings.net));
         settings.device_name = chosen(variable::DEVICE_NAME, &self.device_name)?.unwrap_or_default();
         settings.two_copy = chosen(variable::TWO_COPY, &self.two_copy)?.unwrap_or_default();
         settings.no_ptracer = chosen(variable::NO_PTRACER, &self.no_ptracer)?.unwrap_or_default();
@@ -91,6 +95,7 @@ impl Flags {
     pub fn variables(&self) -> Result<Vec<Variable>, BadVariable> {
         let choices = [
             choose(variable::FABRIC, &self.fabric)?,
+            choose(variable::NET, &self.net)?,
             choose(variable::LINK, &self.link)?,
             choose(variable::DEVICE_NAME, &self.device_name)?,
             choose(variable::TWO_COPY, &self.two_copy)?,
@@ -102,15 +107,14 @@ impl Flags {
 
 fn choose<T>(name: &'static str, flag: &Option<T>) -> Result<Option<Variable>, BadVariable>
 where
-    T: FromStr<Err = BadValue> + Default + Clone + Display,
+    T: FromStr<Err = BadValue> + Clone + Display,
 {
     Ok(chosen(name, flag)?.map(|value| (name, value.to_string().into())))
 }
 
 fn chosen<T>(name: &'static str, flag: &Option<T>) -> Result<Option<T>, BadVariable>
 where
-    T: FromStr<Err = BadValue> + Default + Clone,
+    T: FromStr<Err = BadValue> + Clone,
 {
-    let is_set = std::env::var_os(name).is_some_and(|value| !value.to_string_lossy().trim().is_empty());
-    flag.clone().map(Ok).or_else(|| is_set.then(|| settings::read(name))).transpose()
+    flag.clone().map_or_else(|| settings::read(name), |value| Ok(Some(value)))
 }

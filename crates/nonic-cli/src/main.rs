@@ -30,7 +30,11 @@ extern "C" fn main(_count: c_int, _arguments: *const *const c_char) -> c_int {
 
 fn dispatch() -> Result<(), Failure> {
     match Arguments::try_parse().map_err(usage::explain)?.command {
-        Command::Run { flags, program } => Err(run::exec(&Environment::prepare(&flags)?, &program)),
+        Command::Run { flags, program } => {
+            // `env` makes no such check, since its output may be for another machine.
+            flags.settings()?.fabric_id().map_err(|error| Failure::Usage(error.to_string()))?;
+            Err(run::exec(&Environment::prepare(&flags)?, &program))
+        }
         Command::Env { flags, format } => env::print(&Environment::prepare(&flags)?, format),
         Command::Demo { flags, call } => demo::run(&flags, call),
         Command::Agent { fabric } => agent::serve(fabric),

@@ -24,6 +24,7 @@ pub mod spawn;
 pub mod sync;
 pub mod udp;
 pub mod vitals;
+pub mod waiter;
 pub mod wake;
 
 use std::os::fd::AsFd;

@@ -4,15 +4,18 @@ mod cm;
 mod error;
 mod host;
 mod limits;
+mod link;
 mod node;
 pub mod settings;
 mod verbs;
+mod wire;
 
 /// The device as nonic's own C library and command use it. It is not a stable interface.
 #[doc(hidden)]
 pub mod raw {
     pub use nonic_agent::{Agent, FabricId};
     pub use nonic_os::Errno;
+    pub use nonic_proto::transport::{Discard, Drops};
     pub use nonic_proto::{
         AckTimeout, Gid, Guid, Lid, LocalKey, Mtu, Psn, QKey, Qpn, RemoteKey, RetryCount, RnrRetry, RnrTimer,
         Transport,

@@ -1,15 +1,19 @@
 //! What a user can choose, and the `NONIC_*` variables that carry it into a program.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::str::FromStr;
 
 use nonic_agent::FabricId;
 
+use crate::wire::Attachment;
+
 /// The names of the environment variables.
 pub mod variable {
     pub const FABRIC: &str = "NONIC_FABRIC";
     pub const LINK: &str = "NONIC_LINK";
+    pub const NET: &str = "NONIC_NET";
     pub const DEVICE_NAME: &str = "NONIC_DEVICE_NAME";
     pub const TWO_COPY: &str = "NONIC_TWO_COPY";
     pub const NO_PTRACER: &str = "NONIC_NO_PTRACER";
@@ -22,6 +26,8 @@ pub mod variable {
 pub struct Settings {
     pub fabric: FabricName,
     pub link: Link,
+    /// It needs a link other than InfiniBand.
+    pub net: Net,
     pub device_name: DeviceName,
     /// Never copy straight to or from another process, and let none do so to this one.
     pub two_copy: Switch,
@@ -34,29 +40,39 @@ pub struct Settings {
 impl Settings {
     /// Reads the `NONIC_*` variables. One that is unset or blank has its default.
     pub fn from_env() -> Result<Self, BadVariable> {
+        let net = read(variable::NET)?.unwrap_or_default();
         Ok(Self {
-            fabric: read(variable::FABRIC)?,
-            link: read(variable::LINK)?,
-            device_name: read(variable::DEVICE_NAME)?,
-            two_copy: read(variable::TWO_COPY)?,
-            no_ptracer: read(variable::NO_PTRACER)?,
+            fabric: read(variable::FABRIC)?.unwrap_or_default(),
+            link: read(variable::LINK)?.unwrap_or(Link::usual_with(&net)),
+            net,
+            device_name: read(variable::DEVICE_NAME)?.unwrap_or_default(),
+            two_copy: read(variable::TWO_COPY)?.unwrap_or_default(),
+            no_ptracer: read(variable::NO_PTRACER)?.unwrap_or_default(),
             agent: std::env::var_os(variable::AGENT).filter(|path| !path.is_empty()).map(PathBuf::from),
         })
     }
 
-    /// Programs whose devices are of different kinds are on different fabrics.
+    /// Programs whose devices are of different kinds, or at different addresses, are on different fabrics.
     #[doc(hidden)]
-    pub fn fabric_id(&self) -> FabricId {
-        FabricId::new(format!("{}/{}", self.link, self.fabric))
+    pub fn fabric_id(&self) -> crate::error::Result<FabricId> {
+        Attachment::find(self).map(|attachment| self.fabric_at(attachment.as_ref()))
+    }
+
+    pub(crate) fn fabric_at(&self, attachment: Option<&Attachment>) -> FabricId {
+        let fabric = FabricId::new(format!("{}/{}", self.link, self.fabric));
+        match attachment {
+            Some(attachment) => fabric.at(attachment.addresses[0]),
+            None => fabric,
+        }
     }
 }
 
-/// Reads one variable, with its default when it is unset or blank.
-pub fn read<T: FromStr<Err = BadValue> + Default>(name: &'static str) -> Result<T, BadVariable> {
+/// Reads one variable, unless it is unset or blank.
+pub fn read<T: FromStr<Err = BadValue>>(name: &'static str) -> Result<Option<T>, BadVariable> {
     let value = std::env::var_os(name).unwrap_or_default();
     match value.to_string_lossy().trim() {
-        "" => Ok(T::default()),
-        text => text.parse().map_err(|cause| BadVariable { name, cause }),
+        "" => Ok(None),
+        text => text.parse().map(Some).map_err(|cause| BadVariable { name, cause }),
     }
 }
 
@@ -89,6 +105,13 @@ pub enum Link {
     Roce,
 }
 
+impl Link {
+    /// The link of a user who names none.
+    pub fn usual_with(net: &Net) -> Self {
+        if *net == Net::Off { Self::InfiniBand } else { Self::Roce }
+    }
+}
+
 impl FromStr for Link {
     type Err = BadValue;
 
@@ -107,6 +130,58 @@ impl fmt::Display for Link {
             Self::InfiniBand => "ib",
             Self::Roce => "roce",
         })
+    }
+}
+
+/// Where the device reaches other hosts from.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Net {
+    /// It opens no network socket.
+    #[default]
+    Off,
+    Address(IpAddr),
+    /// Every address that the interface has, but for link-local ones.
+    Interface(String),
+}
+
+impl FromStr for Net {
+    type Err = BadValue;
+
+    /// An address may be written as `ip address` shows it, with a prefix length, or in brackets.
+    fn from_str(text: &str) -> Result<Self, BadValue> {
+        let name = text.trim();
+        let bare = name
+            .split_once('/')
+            .filter(|(_, length)| length.parse::<u8>().is_ok())
+            .map_or(name, |(bare, _)| bare);
+        let is_name = (1..16).contains(&name.len())
+            && !name.contains(|letter: char| {
+                letter.is_whitespace() || letter.is_control() || "/%".contains(letter)
+            })
+            && !name.chars().all(|letter| letter.is_ascii_digit() || ".:".contains(letter));
+        match bare.trim_matches(['[', ']']).parse().map(|address: IpAddr| address.to_canonical()) {
+            Ok(address) if address.is_unspecified() || address.is_multicast() => {
+                Err(BadValue::new(text, "one address of this host: RoCE cannot use a wildcard or a group"))
+            }
+            Ok(IpAddr::V6(address)) if address.is_unicast_link_local() => {
+                Err(BadValue::new(text, "an address that can be used: link-local ones are not supported"))
+            }
+            Ok(address) => Ok(Self::Address(address)),
+            Err(_) if ["off", "none"].contains(&name.to_lowercase().as_str()) => Ok(Self::Off),
+            Err(_) if is_name => Ok(Self::Interface(name.into())),
+            Err(_) => Err(BadValue::new(text, "an IP address or the name of an interface")),
+        }
+    }
+}
+
+impl fmt::Display for Net {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Off => f.write_str("off"),
+            Self::Address(address) => address.fmt(f),
+            Self::Interface(name) => f.write_str(name),
+        }
     }
 }
 

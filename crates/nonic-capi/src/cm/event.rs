@@ -91,7 +91,7 @@ fn code_and_status(kind: &EventKind) -> (u32, c_int) {
         EventKind::ConnectResponse => (RDMA_CM_EVENT_CONNECT_RESPONSE, 0),
         EventKind::ConnectError(errno) => (RDMA_CM_EVENT_CONNECT_ERROR, -errno.raw_os_error()),
         EventKind::Unreachable(errno) => (RDMA_CM_EVENT_UNREACHABLE, -errno.raw_os_error()),
-        EventKind::Rejected(reason) => (RDMA_CM_EVENT_REJECTED, *reason as c_int),
+        EventKind::Rejected(reason) => (RDMA_CM_EVENT_REJECTED, reason.code().into()),
         EventKind::Established | EventKind::DatagramServiceFound(_) => (RDMA_CM_EVENT_ESTABLISHED, 0),
         EventKind::DatagramServiceRefused(RejectReason::InvalidServiceId) => {
             (RDMA_CM_EVENT_UNREACHABLE, SERVICE_UNSUPPORTED)

@@ -4,8 +4,8 @@ use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
 
-use nonic::raw::cm::{Channel, Id, PACKET_LIFETIME, PortSpace, Route};
-use nonic::raw::{AddressVector, Cookie, Port, limits};
+use nonic::raw::cm::{Channel, Id, PortSpace, Route};
+use nonic::raw::{AddressVector, Cookie, Port};
 use nonic_os::sync::{Mutex, MutexGuard};
 
 use super::address::Address;
@@ -141,11 +141,12 @@ fn path_record(route: &Route, vector: &AddressVector) -> ibv_sa_path_rec {
         pkey: Port::P_KEY.to_be(),
         sl: vector.service_level,
         mtu_selector: EXACTLY,
-        mtu: limits::MTU as u8,
+        mtu: route.mtu as u8,
         rate_selector: EXACTLY,
         rate: PORT_RATE,
         packet_life_time_selector: EXACTLY,
-        packet_life_time: PACKET_LIFETIME,
+        // An ACK has to go there and back.
+        packet_life_time: route.ack_timeout.code().saturating_sub(1),
         ..ibv_sa_path_rec::default()
     }
 }

@@ -76,7 +76,7 @@ fn describe(context: *mut ibv_context, number: u8) -> Result<ibv_port_attr, Errn
     Ok(ibv_port_attr {
         state: IBV_PORT_ACTIVE,
         max_mtu: limits::MTU as u32,
-        active_mtu: limits::MTU as u32,
+        active_mtu: port.mtu() as u32,
         gid_tbl_len: port.gid_table_len() as c_int,
         port_cap_flags: IBV_PORT_CM_SUP | abilities,
         max_msg_sz: limits::MESSAGE_BYTES,

@@ -34,10 +34,21 @@ pub struct Answer {
     pub is_repeat: bool,
 }
 
+impl Answer {
+    pub fn is_first(&self) -> bool {
+        matches!(self.packet.body, Body::ReadResponse { position, .. } if position.is_first())
+    }
+}
+
 impl Answers {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.owed.is_empty()
+    }
+
+    #[inline]
+    pub fn has_read(&self) -> bool {
+        self.owed.iter().any(|owed| matches!(owed.content, Content::Read { .. }))
     }
 
     /// A stale duplicate may still be waiting, which is not the requester's fault.

@@ -228,6 +228,19 @@ impl Responder {
     }
 
     #[inline]
+    pub fn owes_read(&self) -> bool {
+        self.answers.has_read()
+    }
+
+    /// The QP is stopping. An ACK that came after a READ that is left unanswered would mislead.
+    pub fn forget_answers(&mut self) {
+        if self.has_answers() {
+            self.answers.clear();
+            self.verdict = None;
+        }
+    }
+
+    #[inline]
     pub fn poll_answer(&mut self) -> Option<Answer> {
         self.answers.next(&self.terms)
     }

@@ -2,14 +2,15 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use nonic_agent::messages::{Binding, Reply, Request};
+use nonic_agent::messages::{Binding, Reply, Request, WirePath};
 use nonic_os::Errno;
 use nonic_proto::cm::Ece;
-use nonic_proto::{AckTimeout, Gid};
+use nonic_proto::{AckTimeout, Gid, Mtu};
 
 use super::end::{Stage, State};
 use super::event::{EventKind, News};
 use super::id::Id;
+use super::qp_setup::WIRE_ACK_TIMEOUT;
 use crate::error::{Error, Result, require};
 use crate::settings::Link;
 use crate::verbs::address::{AddressVector, GlobalRoute};
@@ -39,6 +40,8 @@ pub struct Route {
     pub remote_gid: Option<Gid>,
     /// Present once the route is resolved.
     pub vector: Option<AddressVector>,
+    pub mtu: Mtu,
+    pub ack_timeout: AckTimeout,
     pub is_addressed_by_gid: bool,
 }
 
@@ -87,7 +90,7 @@ impl Id {
         if !address.ip().is_unspecified() && !self.device.port().has_address(address.ip()) {
             return Err(Error::new(
                 Errno::ADDRNOTAVAIL,
-                format!("{} is not an address of this host", address.ip()),
+                format!("{} is not an address of the device", address.ip()),
             ));
         }
         let binding = Binding {
@@ -117,6 +120,7 @@ impl Id {
             end: self.end.id,
             transport: state.transport,
             one_family,
+            has_ip_header: !state.options.is_addressed_by_gid,
         })?;
         state.stage = Stage::Listening;
         Ok(())
@@ -149,9 +153,33 @@ impl Id {
             (state.stage, state.remote) = (Stage::AddressResolved, Some(destination));
             EventKind::AddressResolved
         } else {
-            EventKind::AddressError(Errno::HOSTUNREACH)
+            self.resolve_other_host(&mut state, destination)
+                .map_or_else(EventKind::AddressError, |()| EventKind::AddressResolved)
         };
         state.tell(&self.end, News::Plain(kind));
+        Ok(())
+    }
+
+    fn resolve_other_host(
+        &self,
+        state: &mut State,
+        destination: SocketAddr,
+    ) -> std::result::Result<(), Errno> {
+        let (port, mut local) = (self.device.port(), state.local.ok_or(Errno::INVAL)?);
+        let source = port.source_for(destination.ip()).ok_or(Errno::HOSTUNREACH)?;
+        if local.ip().is_unspecified() {
+            local.set_ip(source);
+        }
+        if !port.gids()[1..].contains(&local.ip().into()) {
+            return Err(Errno::NETUNREACH);
+        }
+        let mtu = self.end.node.path_mtu(local.ip(), destination.ip())?;
+        state.wire = Some(WirePath {
+            mtu,
+            ack_timeout: WIRE_ACK_TIMEOUT,
+            has_ip_header: !state.options.is_addressed_by_gid,
+        });
+        (state.stage, state.local, state.remote) = (Stage::AddressResolved, Some(local), Some(destination));
         Ok(())
     }
 
@@ -181,6 +209,8 @@ impl Id {
             local_gid: gid(state.local),
             remote_gid: gid(state.remote),
             vector: has_route.then(|| state.vector(port)),
+            mtu: state.mtu(port),
+            ack_timeout: state.ack_timeout(),
             is_addressed_by_gid: state.options.is_addressed_by_gid,
         })
     }

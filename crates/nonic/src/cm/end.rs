@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Weak};
 
-use nonic_agent::messages::{EndId, Path, Refusal, Reply, Request};
+use nonic_agent::messages::{EndId, Path, Refusal, Reply, Request, WirePath};
 use nonic_os::sync::{Mutex, MutexGuard};
 use nonic_proto::cm::{Command, Ece, Offer, Phase, PortSpace};
 use nonic_proto::{AckTimeout, Psn, RetryCount, Transport};
@@ -41,6 +41,8 @@ pub struct State {
     pub phase: Option<Phase>,
     pub local: Option<std::net::SocketAddr>,
     pub remote: Option<std::net::SocketAddr>,
+    /// Present if the peer is on another host.
+    pub wire: Option<WirePath>,
     pub options: Options,
     /// Where this end's QP is to start receiving.
     pub psn: Psn,
@@ -139,6 +141,7 @@ impl State {
             phase: None,
             local: None,
             remote: None,
+            wire: None,
             options: Options::default(),
             psn: Psn::truncate(nonic_os::random().map_err(Error::os("get random bytes"))? as u32),
             responder_resources: 0,
@@ -155,7 +158,13 @@ impl State {
     }
 
     pub fn path(&self) -> Option<Path> {
-        Some(Path { local: self.local?, remote: self.remote?, traffic_class: self.options.traffic_class })
+        let wire = self.wire.map(|wire| WirePath { ack_timeout: self.ack_timeout(), ..wire });
+        Some(Path {
+            local: self.local?,
+            remote: self.remote?,
+            traffic_class: self.options.traffic_class,
+            wire,
+        })
     }
 
     /// Gives `news` back if the ID is to hear no more.

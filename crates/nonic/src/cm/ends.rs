@@ -13,6 +13,7 @@ use nonic_proto::cm::{Command, Event, Offer, Phase};
 use super::end::{End, Stage, State};
 use super::event::{EventKind, News, Request};
 use crate::node::Node;
+use crate::wire::Wire;
 
 #[derive(Default)]
 pub struct Ends {
@@ -53,14 +54,15 @@ impl Node {
                     }
                 }
                 Notice::Changed { end, phase, event } => self.take_change(end, phase, event),
+                Notice::BadIcrcs(peer) => nonic_os::complain(&nonic_wire::blame_nat(peer)),
             }
         }
+        self.wire.iter().for_each(Wire::stop_keeping_acks);
         self.fail_handshakes();
     }
 
     /// A packet has come for a QP that is still in the handshake of `connection`. For a passive end
     /// that is as good as the RTU, and the notice that brings ESTABLISHED releases the QP's events.
-    #[expect(dead_code, reason = "only a link that can outrun the RTU calls this")]
     pub fn note_data_arrived(self: &Arc<Self>, connection: EndId) {
         if let EndId::Spawned(_) = connection {
             // It is refused if the RTU has won the race.
@@ -76,6 +78,7 @@ impl Node {
         let mut state = State::new(listening.space, offer.transport).ok()?;
         (state.stage, state.phase) = (Stage::Requested, Some(Phase::Opening));
         (state.local, state.remote) = (Some(path.local), Some(path.remote));
+        state.wire = path.wire;
         state.options = listening.options;
         state.options.traffic_class = path.traffic_class;
         state.retry_count = offer.retry_count;

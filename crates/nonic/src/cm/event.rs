@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use nonic_os::Errno;
 use nonic_os::event_queue::EventQueue;
-use nonic_proto::cm::{self, Offer, PrivateData, RejectReason};
+use nonic_proto::cm::{self, Offer, PrivateData, RejectReason, Silence};
 use nonic_proto::{QKey, Qpn, Transport};
 
 use super::end::{End, State};
@@ -197,6 +197,10 @@ fn open_connection_event(end: &End, state: &mut State, event: cm::Event) -> (Eve
             (EventKind::Established, None)
         }
         cm::Event::Disconnected => (EventKind::Disconnected, None),
+        cm::Event::Unreachable(silence) => {
+            let errno = if silence == Silence::NoHost { Errno::HOSTUNREACH } else { Errno::TIMEDOUT };
+            (EventKind::Unreachable(errno), None)
+        }
         cm::Event::TimeWaitOver => (EventKind::TimeWaitOver, None),
     }
 }

@@ -17,5 +17,5 @@ pub mod api {
     pub use super::addressing::{IdOption, Route};
     pub use super::event::{Channel, DatagramService, Event, EventKind, Parameters, Pending, Request};
     pub use super::id::Id;
-    pub use super::qp_setup::{DATAGRAM_QKEY, PACKET_LIFETIME};
+    pub use super::qp_setup::DATAGRAM_QKEY;
 }

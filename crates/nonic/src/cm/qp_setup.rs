@@ -3,12 +3,11 @@
 use std::sync::{Arc, Weak};
 
 use nonic_os::Errno;
-use nonic_proto::{AckTimeout, QKey, Qpn, Transport};
+use nonic_proto::{AckTimeout, Mtu, QKey, Qpn, Transport};
 
 use super::end::{End, Stage, State};
 use super::id::Id;
 use crate::error::{Error, Result, require};
-use crate::limits;
 use crate::verbs::key_table::Access;
 use crate::verbs::port::Port;
 use crate::verbs::qp::attributes::{self, Attributes, Change, State as QpState};
@@ -17,8 +16,10 @@ use crate::verbs::qp::{Author, QpCore};
 /// The Q_Key of every datagram service.
 pub const DATAGRAM_QKEY: QKey = QKey(0x0123_4567);
 
-/// A path's packet lifetime, as a time-out code. The ACK time-out is twice that, or 134 ms.
-pub const PACKET_LIFETIME: u8 = 14;
+/// 134 ms.
+const HOST_ACK_TIMEOUT: AckTimeout = AckTimeout::new(15).unwrap();
+/// 537 ms, as on Linux.
+pub(super) const WIRE_ACK_TIMEOUT: AckTimeout = AckTimeout::new(17).unwrap();
 
 impl Id {
     /// Hands over a QP in RESET, to be moved through its states. Receives can be posted at once.
@@ -104,23 +105,27 @@ impl State {
                 self.peer.as_ref().ok_or_else(|| Error::invalid("the ID has not yet heard from its peer"))?;
             values = Attributes {
                 vector: self.vector(port),
-                mtu: limits::MTU,
+                mtu: self.mtu(port),
                 peer: peer.qpn,
                 receive_psn: self.psn,
                 send_psn: peer.starting_psn,
                 responder_resources: self.responder_resources,
                 initiator_depth: self.initiator_depth,
-                timeout: self
-                    .options
-                    .ack_timeout
-                    .or(AckTimeout::new(PACKET_LIFETIME + 1))
-                    .unwrap_or_default(),
+                timeout: self.ack_timeout(),
                 retry_count: self.retry_count,
                 rnr_retry: peer.rnr_retry,
                 ..values
             };
         }
         Ok(Change::new(attributes::required(self.transport, from, to), values))
+    }
+
+    pub(super) fn mtu(&self, port: &Port) -> Mtu {
+        self.wire.map_or(port.mtu(), |wire| wire.mtu)
+    }
+
+    pub(super) fn ack_timeout(&self) -> AckTimeout {
+        self.options.ack_timeout.unwrap_or(self.wire.map_or(HOST_ACK_TIMEOUT, |wire| wire.ack_timeout))
     }
 
     /// A peer gets no rights until there is a connection to give them.

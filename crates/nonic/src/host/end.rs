@@ -96,8 +96,8 @@ impl End {
     pub fn serve(&self) {
         let terms = &self.lane.terms;
         self.qp.drive(|link, rules| match self.role {
-            Role::Requester => link.hear(terms.responder, rules),
-            Role::Responder => link.receive(terms.sender.qpn, rules),
+            Role::Requester => link.host.hear(terms.responder, rules),
+            Role::Responder => link.host.receive(terms.sender.qpn, rules),
         });
     }
 

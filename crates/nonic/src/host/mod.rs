@@ -111,7 +111,6 @@ impl HostLink {
         }
     }
 
-    /// Does all that there is to do: for a timer, a peer's death, or a QP about to stop.
     pub fn catch_up(&mut self, rules: &mut Rules) {
         self.inbound.retain(|inbound| inbound.drain(rules));
         self.transmitter.forget_dead_peer();
@@ -119,7 +118,6 @@ impl HostLink {
         self.transmit(rules);
     }
 
-    /// Once this returns, no peer touches memory through the QP, or for its sends.
     pub fn stop(&mut self, rules: &mut Rules) {
         let qp = rules.qp;
         qp.node.arena().publish(qp.index, None);

@@ -41,7 +41,7 @@ impl Node {
         };
         let Some(lane) = Lane::offered(&owner, id).map_err(Error::os("map a lane"))? else { return Ok(()) };
         match self.find_qp(lane.terms.responder) {
-            Some((qp, _)) => qp.drive(|link, rules| link.attach(lane, rules)),
+            Some((qp, _)) => qp.drive(|link, rules| link.host.attach(lane, rules)),
             None => lane.release(0, Release::Gone),
         }
         Ok(())

@@ -87,24 +87,26 @@ impl Poller {
     }
 
     #[inline]
-    pub fn node(&self) -> &Node {
+    pub fn node(&self) -> &Arc<Node> {
         &self.node
     }
 
-    /// `has_completions` is whether the caller will have something to return in any case.
+    /// `has_completions` is whether the caller will have something to return in any case. Returns
+    /// whether the CQ has a lease.
     #[inline]
-    pub fn poll(self: &Arc<Self>, has_completions: bool) {
+    pub fn poll(self: &Arc<Self>, has_completions: bool) -> bool {
         let mut state = self.state.lock();
         let is_busy = self.take_turn(&mut state) || has_completions;
         state.idle = if is_busy { 0 } else { state.idle.wrapping_add(1) };
         if !state.is_leased {
             self.consider_lease(&mut state);
         }
-        let idle = state.idle;
+        let (idle, is_leased) = (state.idle, state.is_leased);
         drop(state);
         if idle > 0 && idle.is_multiple_of(HELP_EVERY) {
             self.use_idleness(idle);
         }
+        is_leased
     }
 
     #[inline]

@@ -10,6 +10,7 @@ use nonic_os::mappings::Mappings;
 use nonic_os::segment::Segment;
 use nonic_os::spawn;
 use nonic_proto::Guid;
+use nonic_proto::transport::Drops;
 
 use super::{Ids, Node};
 use crate::error::{Error, Result};
@@ -18,8 +19,9 @@ use crate::limits;
 use crate::settings::Settings;
 use crate::verbs::keys::Keys;
 use crate::verbs::port::Port;
+use crate::wire::{Attachment, Wire};
 
-/// The process's place on a fabric. Dropping it leaves, and ends the device's two threads.
+/// The process's place on a fabric. Dropping it leaves, and ends the device's threads.
 pub struct Device {
     node: Arc<Node>,
     notices: Arc<Notices>,
@@ -29,6 +31,7 @@ pub struct Device {
 impl Device {
     /// Joins the fabric, and starts its agent if it has none.
     pub fn open(settings: &Settings) -> Result<Arc<Self>> {
+        let attachment = Attachment::find(settings)?;
         nonic_os::biased::enable();
         let (file, arena) = Arena::create()?;
         let seed = nonic_os::random().map_err(Error::os("get random bytes"))?;
@@ -37,12 +40,13 @@ impl Device {
             nonic_os::access::admit_same_user();
         }
         let Joined { client, notices, process, port } =
-            Client::join(&settings.fabric_id(), file.as_fd(), settings.agent.as_deref())?;
+            Client::join(&settings.fabric_at(attachment.as_ref()), file.as_fd(), settings.agent.as_deref())?;
         let node = Arc::new(Node {
             origin: Origin::here(),
             id: process,
+            wire: attachment.as_ref().map(|attachment| Wire::open(&client, attachment)).transpose()?,
             agent: client,
-            port: Port::new(settings.link, port),
+            port: Port::new(settings.link, port, attachment),
             host: Host::new(process, arena, settings.two_copy.0),
             keys: Keys::new(seed as u16),
             mappings: Mappings::open(),
@@ -56,6 +60,12 @@ impl Device {
         });
         _ = hand_over.send(node.clone());
         let mut device = Self { node: node.clone(), notices: Arc::new(notices), threads: vec![service] };
+        if node.wire.is_some() {
+            let node = node.clone();
+            let cover =
+                spawn::thread("nonic-wire", move || node.wire.iter().for_each(|wire| wire.cover(&node)));
+            device.threads.push(cover.map_err(Error::os("start the wire's thread"))?);
+        }
         let notices = device.notices.clone();
         let control = spawn::thread("nonic-control", move || node.follow_notices(&notices));
         device.threads.push(control.map_err(Error::os("start the control thread"))?);
@@ -64,11 +74,16 @@ impl Device {
 
     /// The GUID that the device has, or would have.
     pub fn guid(settings: &Settings) -> Guid {
-        settings.fabric_id().guid()
+        settings.fabric_at(Attachment::find(settings).ok().flatten().as_ref()).guid()
     }
 
     pub fn port(&self) -> &Port {
         &self.node.port
+    }
+
+    /// How many packets from other hosts this process and its agent have dropped, by reason.
+    pub fn drops(&self) -> Result<Drops> {
+        self.node.check_not_inherited().map(|()| self.node.drops())
     }
 
     pub(crate) fn node(&self) -> &Arc<Node> {
@@ -104,6 +119,7 @@ impl Drop for Device {
             return std::mem::forget(threads);
         }
         self.node.stop_service();
+        self.node.wire.iter().for_each(Wire::stop_covering);
         self.notices.stop();
         threads.into_iter().for_each(|thread| _ = thread.join());
         self.node.agent.leave();

@@ -23,15 +23,17 @@ use crate::error::{Error, Result};
 use crate::host::{Arena, Host};
 use crate::verbs::keys::Keys;
 use crate::verbs::port::Port;
+use crate::wire::Wire;
 
-/// Locks are taken in this order: a CM ID, the offers or a CQ's poller, a QP, the book of keys, an SRQ, a CQ's
-/// entries. Nothing is locked under any other.
+/// Locks are taken in this order: a CM ID, the offers or a CQ's poller or the wire's sockets, a QP,
+/// the book of keys, an SRQ, a CQ's entries. Nothing is locked under any other.
 pub struct Node {
     origin: Origin,
     pub id: ProcessId,
     pub agent: Client,
     pub port: Port,
     pub host: Host,
+    pub wire: Option<Wire>,
     pub keys: Keys,
     pub mappings: Mappings,
     pub service: Service,
@@ -66,6 +68,11 @@ impl Node {
         if !self.origin.is_inherited() {
             work(self);
         }
+    }
+
+    /// Deals with every packet that has arrived, as an adapter would have by now. No QP may be locked.
+    pub fn catch_up_with_wire(self: &Arc<Self>) {
+        self.wire.iter().for_each(|wire| wire.catch_up(self));
     }
 
     pub fn take_id(&self, kind: impl FnOnce(&Self) -> &Ids) -> Result<u32> {

@@ -15,6 +15,7 @@ use crate::verbs::qp::{QpCore, QpSerial};
 
 /// There are more numbers than QPs, so that those which rest or sit out a time-wait take no QP's place.
 pub const QP_INDICES: u32 = 4 * limits::QPS;
+const _: () = assert!(QP_INDICES as usize == nonic_os::vitals::LAST_WORDS);
 
 /// A number is not used again until this many others have been given back.
 const NUMBER_REST: usize = 1 << 14;
@@ -58,6 +59,7 @@ impl Node {
             ));
         }
         let index = self.take_index(&mut table)?;
+        self.forget_last_word(index);
         table.serials += 1;
         let qpn = table.slots[(index / Slot::QPS) as usize].qpn(index);
         let number = Arc::new(QpNumber { node: self.clone(), qpn, index, serial: QpSerial(table.serials) });
@@ -92,6 +94,12 @@ impl Node {
 
     pub fn find_qp(&self, qpn: Qpn) -> Option<(Arc<QpCore>, Arc<QpNumber>)> {
         self.qps.0.lock().live.get(&qpn).cloned()
+    }
+
+    /// Where a number of this process is in its tables, whether or not a QP has it.
+    pub fn qp_index(&self, qpn: Qpn) -> Option<u32> {
+        let nth = self.qps.0.lock().slots.iter().position(|slot| *slot == qpn.slot())?;
+        Some(nth as u32 * Slot::QPS + qpn.place_in_slot())
     }
 
     pub fn all_qps(&self) -> Vec<Arc<QpCore>> {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use nonic_os::sync::Mutex;
 
 use super::Node;
-use crate::host::HostLink;
+use crate::link::QpLink;
 use crate::verbs::qp::{QpCore, QpSerial};
 
 /// How often a polled CQ is checked to see that it still is.
@@ -56,18 +56,21 @@ impl Node {
     fn make_round(self: &Arc<Self>) {
         self.retry_offers();
         if self.host.peers.forget_dead() {
-            self.all_qps().iter().for_each(|qp| qp.drive(HostLink::catch_up));
+            self.all_qps().iter().for_each(|qp| qp.drive(QpLink::catch_up));
         }
         self.host.lanes.reclaim();
         if self.host.lanes.is_running_short() {
             let datagram_qps = self.all_qps().into_iter().filter(|qp| !qp.transport.is_connected());
-            datagram_qps.for_each(|qp| qp.drive(HostLink::close_idle_lanes));
+            datagram_qps.for_each(|qp| qp.drive(|link, rules| link.host.close_idle_lanes(rules)));
         }
         nonic_os::spawn::exit_if_only_ours_remain();
     }
 
     /// Returns when the next one is due.
-    fn sound_alarms(&self, now: Instant) -> Option<Instant> {
+    fn sound_alarms(self: &Arc<Self>, now: Instant) -> Option<Instant> {
+        let is_any_due =
+            self.service.alarms.lock().first_key_value().is_some_and(|((due, _), _)| *due <= now);
+        self.wire.iter().filter(|_| is_any_due).for_each(|wire| wire.catch_up_unless_polled(self, now));
         loop {
             let mut alarms = self.service.alarms.lock();
             let first = alarms.first_entry()?;
@@ -76,7 +79,7 @@ impl Node {
             }
             let qp = first.remove();
             drop(alarms);
-            qp.upgrade().inspect(|qp| qp.drive(HostLink::catch_up));
+            qp.upgrade().inspect(|qp| qp.drive(QpLink::catch_up));
         }
     }
 

@@ -36,6 +36,7 @@ pub struct AddressHandle {
 impl AddressHandle {
     pub fn new(pd: &Arc<Pd>, vector: AddressVector) -> Result<Self> {
         pd.node().port.check(&vector)?;
+        pd.node().route(&vector)?;
         Ok(Self { id: pd.node().take_id(|node| &node.address_handles)?, pd: pd.clone(), vector })
     }
 

@@ -47,6 +47,7 @@ pub enum Status {
     LocalProtection = 4,
     Flushed = 5,
     WindowBind = 6,
+    BadResponse = 7,
     LocalAccess = 8,
     RemoteInvalidRequest = 9,
     RemoteAccess = 10,

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
 use nonic_os::biased::BiasedMutex;
 use nonic_os::event_queue::EventQueue;
@@ -13,6 +13,7 @@ use super::context::{self, AsyncKind, Context, Cookie, Reporter};
 use crate::error::{Result, require};
 use crate::host::Poller;
 use crate::limits;
+use crate::wire::Wire;
 
 /// Where armed CQs announce a completion, by their cookies.
 pub struct CompletionChannel {
@@ -76,6 +77,7 @@ impl Cq {
             reporter: context.reporter(cookie),
             channel: channel.as_ref().map(|channel| channel.events.clone()),
             ignore_overrun,
+            has_wire_traffic: AtomicBool::new(false),
             len: AtomicUsize::new(0),
             queue: BiasedMutex::new(queue),
         };
@@ -93,7 +95,10 @@ impl Cq {
         core.poller.node().check_not_inherited()?;
         let waiting = core.len.load(Ordering::Relaxed);
         if waiting < max {
-            core.poller.poll(waiting > 0);
+            let is_spinning = core.poller.poll(waiting > 0);
+            if core.has_wire_traffic.load(Ordering::Relaxed) && core.len.load(Ordering::Relaxed) == 0 {
+                core.poll_wire(is_spinning);
+            }
         }
         if core.len.load(Ordering::Relaxed) == 0 {
             return Ok(0);
@@ -116,6 +121,9 @@ impl Cq {
             self.core.poller.set_armed(true);
         }
         self.core.poller.step_back();
+        if self.core.has_wire_traffic.load(Ordering::Relaxed) {
+            self.context.node().wire.iter().for_each(Wire::step_back);
+        }
         Ok(())
     }
 
@@ -155,6 +163,8 @@ pub(crate) struct CqCore {
     reporter: Reporter,
     channel: Option<Arc<EventQueue<Cookie>>>,
     ignore_overrun: bool,
+    /// Polling it is to read the network's sockets too.
+    pub has_wire_traffic: AtomicBool,
     /// A copy of the queue's length, so that an empty poll need not lock it.
     len: AtomicUsize,
     queue: BiasedMutex<Queue>,
@@ -202,6 +212,12 @@ pub(crate) struct Overrun;
 pub(crate) type HeldEvent = Option<Arm>;
 
 impl CqCore {
+    #[inline(never)]
+    fn poll_wire(&self, is_spinning: bool) {
+        let node = self.poller.node();
+        node.wire.iter().for_each(|wire| wire.poll(node, is_spinning));
+    }
+
     /// If there is a `hold`, an event that the entry raises goes there and not to the channel.
     #[inline(always)]
     pub fn push(&self, entry: Entry, hold: Option<&mut HeldEvent>) -> std::result::Result<(), Overrun> {

@@ -24,6 +24,10 @@ impl Port {
     /// The header of a datagram with `payload` bytes after its transport headers.
     pub(crate) fn grh(&self, route: &GlobalRoute, payload: u32) -> [u8; GRH_BYTES] {
         let source = self.gids().get(usize::from(route.source_index)).copied().unwrap_or_default();
+        self.grh_from(source, route, payload)
+    }
+
+    pub(crate) fn grh_from(&self, source: Gid, route: &GlobalRoute, payload: u32) -> [u8; GRH_BYTES] {
         let length = TRANSPORT_OVERHEAD + payload.next_multiple_of(4);
         match (self.link(), source.to_ip(), route.destination.to_ip()) {
             (Link::Roce, IpAddr::V4(from), IpAddr::V4(to)) => ipv4_form(route, from, to, length + UDP_HEADER),

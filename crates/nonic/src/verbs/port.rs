@@ -3,17 +3,21 @@
 use std::net::IpAddr;
 
 use nonic_agent::messages::PortFacts;
-use nonic_proto::{Gid, Guid, Lid};
+use nonic_proto::{Gid, Guid, Lid, Mtu};
 
-use super::address::AddressVector;
+use super::address::{AddressVector, GlobalRoute};
 use crate::error::{Error, Result, require};
+use crate::limits;
 use crate::settings::Link;
+use crate::wire::Attachment;
 
 pub struct Port {
     link: Link,
     guid: Guid,
     lid: Lid,
     gids: Vec<Gid>,
+    mtu: Mtu,
+    is_on_network: bool,
 }
 
 impl Port {
@@ -21,10 +25,20 @@ impl Port {
     /// The one entry of the P_Key table: full membership of the default partition.
     pub const P_KEY: u16 = 0xffff;
 
-    pub(crate) fn new(link: Link, facts: PortFacts) -> Self {
-        let addresses = facts.addresses.into_iter().map(Gid::from);
-        let gids = std::iter::once(Gid::link_local(facts.guid)).chain(addresses).collect();
-        Self { link, guid: facts.guid, lid: if link == Link::InfiniBand { facts.lid } else { Lid(0) }, gids }
+    pub(crate) fn new(link: Link, facts: PortFacts, attachment: Option<Attachment>) -> Self {
+        let is_on_network = attachment.is_some();
+        let Attachment { addresses, mtu } =
+            attachment.unwrap_or(Attachment { addresses: facts.addresses, mtu: limits::MTU });
+        let gids = std::iter::once(Gid::link_local(facts.guid))
+            .chain(addresses.into_iter().map(Gid::from))
+            .collect();
+        let lid = if link == Link::InfiniBand { facts.lid } else { Lid(0) };
+        Self { link, guid: facts.guid, lid, gids, mtu, is_on_network }
+    }
+
+    /// The largest that its interface allows.
+    pub fn mtu(&self) -> Mtu {
+        self.mtu
     }
 
     pub fn link(&self) -> Link {
@@ -40,7 +54,7 @@ impl Port {
         self.lid
     }
 
-    /// The entries in use: link-local, the primary IPv4 address, then the host's other addresses.
+    /// The entries in use: link-local, the primary IPv4 address, then the device's other addresses.
     pub fn gids(&self) -> &[Gid] {
         &self.gids
     }
@@ -51,10 +65,38 @@ impl Port {
     }
 
     pub(crate) fn gid_index(&self, gid: Gid) -> Option<u8> {
-        let loopback =
-            || self.gids.iter().position(|own| own.to_ip().is_loopback() && is_v4(*own) == is_v4(gid));
         let exact = self.gids.iter().position(|own| *own == gid);
-        exact.or_else(|| gid.to_ip().is_loopback().then(loopback)?).map(|index| index as u8)
+        exact
+            .or_else(|| gid.to_ip().is_loopback().then(|| self.stand_in_for_loopback(gid))?)
+            .map(|index| index as u8)
+    }
+
+    /// A device that is itself on a loopback address reaches the others through the network.
+    fn stand_in_for_loopback(&self, gid: Gid) -> Option<usize> {
+        let is_loopback = |own: &Gid| own.to_ip().is_loopback();
+        if self.is_on_network {
+            self.gids
+                .iter()
+                .position(|own| is_v4(*own) == is_v4(gid))
+                .filter(|_| !self.gids.iter().any(is_loopback))
+        } else {
+            self.gids.iter().position(|own| is_loopback(own) && is_v4(*own) == is_v4(gid))
+        }
+    }
+
+    /// The address that packets to `destination` leave from, if the device is on the network.
+    pub(crate) fn source_for(&self, destination: IpAddr) -> Option<IpAddr> {
+        let mut addresses = self.gids[1..].iter().map(|gid| gid.to_ip());
+        addresses.find(|own| own.is_ipv4() == destination.is_ipv4()).filter(|_| self.is_on_network)
+    }
+
+    /// The vector's route, if that leads to another host.
+    #[inline]
+    pub(crate) fn remote_route<'a>(&self, vector: &'a AddressVector) -> Option<&'a GlobalRoute> {
+        vector
+            .global
+            .as_ref()
+            .filter(|route| self.is_on_network && self.gid_index(route.destination).is_none())
     }
 
     pub(crate) fn has_address(&self, address: IpAddr) -> bool {

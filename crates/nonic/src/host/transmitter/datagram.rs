@@ -15,6 +15,10 @@ const DATAGRAM_PATIENCE: Duration = Duration::from_millis(250);
 impl Transmitter {
     pub(super) fn send_datagram(&mut self, rules: &mut Rules, outgoing: &Outgoing) -> Step {
         let to = rules.destination(outgoing);
+        if rules.qp.node.port.remote_route(&to.vector).is_some() {
+            crate::wire::send_datagrams(rules, &to);
+            return Step::Moved;
+        }
         if !rules.qp.node.port.reaches(&to.vector) {
             return self.drop_unheard(rules, outgoing);
         }

@@ -12,7 +12,7 @@ use super::attributes::{Change, Mask, State};
 use super::intake::Intake;
 use super::rules::{Queues, Rules};
 use crate::error::{Error, Result, require};
-use crate::host::HostLink;
+use crate::link::{Parting, QpLink};
 use crate::node::{Node, QpNumber};
 use crate::verbs::context::{AsyncKind, Pd, PdNumber, Reporter};
 use crate::verbs::cq::CqCore;
@@ -40,7 +40,7 @@ pub struct QpCore {
 
 pub struct Locked {
     pub queues: Queues,
-    link: HostLink,
+    link: QpLink,
     /// The connection that the QP last joined.
     connection: Option<EndId>,
     /// Who moves the QP through its states while a handshake is under way.
@@ -59,7 +59,7 @@ impl QpCore {
         let queues = Queues::new(options.capacities);
         let locked = Locked {
             queues,
-            link: HostLink::default(),
+            link: QpLink::default(),
             connection: None,
             handshake: None,
             is_destroyed: false,
@@ -87,24 +87,22 @@ impl QpCore {
 
     /// Lets the link work on the QP.
     #[inline]
-    pub fn drive(self: &Arc<Self>, work: impl FnOnce(&mut HostLink, &mut Rules)) {
+    pub fn drive(self: &Arc<Self>, work: impl FnOnce(&mut QpLink, &mut Rules)) {
         self.lock().drive(self, work);
     }
 
     pub fn srq_refilled(self: &Arc<Self>) {
         self.drive(|link, rules| {
             rules.queues.awaits_srq = false;
-            link.receive_posted(rules);
+            link.host.receive_posted(rules);
         });
     }
 
     pub fn modify(self: &Arc<Self>, change: &Change, author: Author) -> Result<()> {
-        let mut locked = self.lock();
+        let stops =
+            change.mask.contains(Mask::STATE) && matches!(change.values.state, State::Reset | State::Error);
+        let mut locked = if stops { self.lock_caught_up() } else { self.lock() };
         require(!locked.is_destroyed, "the QP has been destroyed")?;
-        if change.mask.contains(Mask::STATE) && matches!(change.values.state, State::Reset | State::Error) {
-            // What has arrived would have been dealt with by now, on an adapter.
-            locked.drive(self, HostLink::catch_up);
-        }
         let old = locked.queues.attributes;
         let new = change.applied_to(&old, self.transport, &self.node.port)?;
         if author == Author::User {
@@ -113,26 +111,33 @@ impl QpCore {
         let is_draining = old.state == State::Sqd && locked.queues.sends.started > 0;
         require(!is_draining || !new.state.receives(), "the send queue is still draining")?;
         if change.mask.intersects(Mask::AV | Mask::DEST_QPN) {
-            locked.link.connect(&self.node, &new)?;
+            locked.link.connect(self, &new)?;
         }
         match new.state {
-            State::Reset => locked.reset(self),
+            State::Reset => locked.reset(self, Parting::Silent),
             State::Error => locked.fail(self),
             _ => {
                 locked.queues.attributes = new;
                 locked.publish(self);
-                locked.drive(self, HostLink::transmit);
+                locked.drive(self, QpLink::transmit);
             }
         }
         Ok(())
     }
 
     pub fn destroy(self: &Arc<Self>) {
-        let mut locked = self.lock();
-        locked.drive(self, HostLink::catch_up);
-        locked.reset(self);
+        let mut locked = self.lock_caught_up();
+        locked.reset(self, Parting::LeavesLastWord);
         locked.is_destroyed = true;
         self.reporter.withdraw();
+    }
+
+    /// What has arrived would have been dealt with by now, on an adapter.
+    pub(super) fn lock_caught_up(self: &Arc<Self>) -> BiasedGuard<'_, Locked> {
+        self.node.catch_up_with_wire();
+        let mut locked = self.lock();
+        locked.drive(self, QpLink::catch_up);
+        locked
     }
 
     /// Joins a connection whose handshake is about to begin.
@@ -163,7 +168,7 @@ impl QpCore {
 impl Locked {
     /// Runs `work`, then takes the consequences of any fault that it met.
     #[inline]
-    pub fn drive(&mut self, qp: &Arc<QpCore>, work: impl FnOnce(&mut HostLink, &mut Rules)) {
+    pub fn drive(&mut self, qp: &Arc<QpCore>, work: impl FnOnce(&mut QpLink, &mut Rules)) {
         work(&mut self.link, &mut Rules { qp, queues: &mut self.queues });
         if self.queues.is_halted() || self.queues.attributes.state != State::Rts {
             self.settle(qp);
@@ -204,7 +209,9 @@ impl Locked {
             return rules.flush();
         }
         rules.queues.intake = None;
-        self.link.stop(&mut rules);
+        // The connection manager picks new PSNs each time.
+        let parting = if self.connection.is_some() { Parting::LeavesLastWord } else { Parting::Silent };
+        self.link.stop(&mut rules, parting);
         if rules.queues.lost_completion {
             qp.reporter.raise(AsyncKind::QpFatal);
         }
@@ -214,10 +221,10 @@ impl Locked {
         }
     }
 
-    fn reset(&mut self, qp: &Arc<QpCore>) {
+    fn reset(&mut self, qp: &Arc<QpCore>, parting: Parting) {
         self.queues.intake = None;
-        self.link.stop(&mut Rules { qp, queues: &mut self.queues });
-        self.link = HostLink::default();
+        self.link.stop(&mut Rules { qp, queues: &mut self.queues }, parting);
+        self.link = QpLink::default();
         qp.send_cq.purge(qp.qpn);
         qp.receive_cq.purge(qp.qpn);
         self.queues.sends.seat.into_iter().for_each(|seat| qp.send_cq.vacate(seat));
@@ -225,9 +232,9 @@ impl Locked {
     }
 
     fn publish(&mut self, qp: &Arc<QpCore>) {
-        let intake = Intake::of(qp, self.queues.life, &self.queues.attributes);
+        let intake = Intake::of(qp, self.queues.life, &self.queues.attributes, self.link.wire.is_some());
         let before = std::mem::replace(&mut self.queues.intake, intake);
-        self.link.publish(qp, before, intake);
+        self.link.publish(qp, &self.queues.attributes, before, intake);
     }
 
     fn check_spares_handshake(&self, from: State, to: State) -> Result<()> {

@@ -61,8 +61,9 @@ impl From<Nak> for Status {
 
 impl Intake {
     /// A connected QP that has the wrong address for its peer hears nothing from it.
-    pub(super) fn of(qp: &QpCore, life: Life, attributes: &Attributes) -> Option<Self> {
-        let is_addressed = !qp.transport.is_connected() || qp.node.port.reaches(&attributes.vector);
+    pub(super) fn of(qp: &QpCore, life: Life, attributes: &Attributes, is_on_wire: bool) -> Option<Self> {
+        let is_addressed =
+            is_on_wire || !qp.transport.is_connected() || qp.node.port.reaches(&attributes.vector);
         (attributes.state.receives() && is_addressed).then_some(Self {
             qpn: qp.qpn,
             serial: qp.serial,

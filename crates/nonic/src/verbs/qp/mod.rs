@@ -21,7 +21,6 @@ use super::cq::Cq;
 use super::srq::Srq;
 use super::work::{SendRequest, Sge};
 use crate::error::{Result, require};
-use crate::host::HostLink;
 use crate::limits;
 
 /// Adapters round a send queue's entries up, and programs use the inline room that this leaves.
@@ -123,12 +122,11 @@ impl Qp {
             // Datagrams that came while no receive was posted are lost, as they are on an adapter.
             drop(locked);
             self.core.node.take_offers();
-            locked = self.core.lock();
-            locked.drive(&self.core, HostLink::catch_up);
+            locked = self.core.lock_caught_up();
         }
         require(locked.queues.attributes.state != State::Reset, "a QP in RESET takes no receives")?;
         locked.queues.receives.post(id, sges)?;
-        locked.drive(&self.core, |link, rules| link.receive_posted(rules));
+        locked.drive(&self.core, |link, rules| link.host.receive_posted(rules));
         Ok(())
     }
 
@@ -165,7 +163,7 @@ impl SendBatch<'_> {
         let is_early = matches!(queues.attributes.state, State::Reset | State::Init | State::Rtr);
         require(!is_early, "a QP takes no sends before it reaches RTS")?;
         // SAFETY: the caller's promise is the same.
-        unsafe { queues.sends.push(request, self.qp.transport, self.qp.signal_all)? };
+        unsafe { queues.sends.push(request, self.qp)? };
         self.pushed += 1;
         Ok(())
     }

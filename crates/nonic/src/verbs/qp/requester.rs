@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use nonic_os::span::{Span, Spans};
+use nonic_proto::Psn;
 
 use super::attributes::State;
 use super::intake::Sender;
@@ -203,6 +204,11 @@ impl Rules<'_> {
     pub fn first_piece(&self, outgoing: &Outgoing, range: Range<u32>) -> Option<Sge> {
         (!outgoing.payload.is_inline)
             .then(|| keys::clip(self.queues.sends.sges(outgoing.payload), range).next())?
+    }
+
+    /// The PSN of the datagram being sent, which nobody checks.
+    pub fn datagram_psn(&self) -> Psn {
+        self.queues.attributes.send_psn.plus(self.queues.sends.completed as u32)
     }
 
     /// Where a datagram is going.

@@ -7,13 +7,14 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
 
-use nonic_os::span::Spans;
+use nonic_os::span::{Span, Spans};
 use nonic_proto::{Nak, QKey, Refusal, Transport};
 
 use super::intake::{Intake, Sender};
 use super::rules::Rules;
+use crate::limits;
 use crate::verbs::completion::{Completion, Opcode, Status};
-use crate::verbs::context::AsyncKind;
+use crate::verbs::context::{AsyncKind, PdNumber};
 use crate::verbs::cq::Entry;
 use crate::verbs::key_table::Access;
 use crate::verbs::keys::Pass;
@@ -99,15 +100,11 @@ impl Rules<'_> {
                 spans.push(whole.split(part.range.end as usize).0.split(part.range.start as usize).1);
             }
         }
-        if part.is_first {
-            self.queues.arrival.is_wanted = !message.operation.takes_receive() || self.take_receive();
-            if !self.queues.arrival.is_wanted {
-                return Err(if self.qp.transport == Transport::Rc {
-                    Refusal::NotReady
-                } else {
-                    Refusal::Dropped
-                });
-            }
+        // On a wire, only a WRITE's last packet shows that it needs a receive.
+        self.queues.arrival.is_wanted = true;
+        if message.operation.takes_receive() && !self.take_receive() {
+            self.queues.arrival.is_wanted = self.qp.transport == Transport::Rc;
+            return Err(if self.queues.arrival.is_wanted { Refusal::NotReady } else { Refusal::Dropped });
         }
         if matches!(message.operation, Operation::Send(_)) {
             self.open_receive(pass, part, spans)
@@ -127,9 +124,33 @@ impl Rules<'_> {
         if work::total_length(sges) < part.message.length.into() {
             return Err(self.halt(Nak::InvalidRequest, ReceiveFault::Completion(Status::LocalLength)));
         }
-        let pd = self.qp.srq.as_ref().map_or(self.qp.pd, |srq| srq.pd);
-        pass.resolve(sges, part.range.clone(), pd, Access::LOCAL_WRITE, spans)
+        pass.resolve(sges, part.range.clone(), self.receive_pd(), Access::LOCAL_WRITE, spans)
             .ok_or_else(|| self.refuse_memory(part.message.operation))
+    }
+
+    #[inline(always)]
+    fn receive_pd(&self) -> PdNumber {
+        self.qp.srq.as_ref().map_or(self.qp.pd, |srq| srq.pd)
+    }
+
+    /// Whether all the memory that an opened message can reach is still mapped, however long it turns out.
+    pub fn is_arrival_mapped(&self, pass: &Pass, message: &Message) -> bool {
+        let Operation::Send(_) = message.operation else {
+            return self.remote_memory(pass, message).is_some_and(Span::is_mapped);
+        };
+        let (sges, mut memory) = (&self.queues.arrival.sges, Spans::new());
+        let whole = 0..work::total_length(sges).min(limits::MESSAGE_BYTES.into()) as u32;
+        pass.resolve(sges, whole, self.receive_pd(), Access::LOCAL_WRITE, &mut memory).is_some()
+            && memory.are_mapped()
+    }
+
+    /// The memory that a WRITE or a READ names, if the peer may still reach it. Asking halts nothing.
+    #[inline]
+    pub fn remote_memory<'p>(&self, pass: &'p Pass, message: &Message) -> Option<Span<'p>> {
+        match self.intake()?.admit(&self.sender(), message).ok()? {
+            Some(claim) => pass.span(claim),
+            None => Some(Span::of(&mut [])),
+        }
     }
 
     #[inline(always)]
@@ -195,6 +216,11 @@ impl Rules<'_> {
         Ok(())
     }
 
+    #[inline]
+    pub fn has_undelivered(&self) -> bool {
+        !self.queues.arrival.finished.is_empty()
+    }
+
     /// Puts the finished receives on their CQ.
     #[inline]
     pub fn deliver(&mut self) {
@@ -221,7 +247,7 @@ impl Rules<'_> {
 
     /// The fault is the requester's, so an unreliable QP carries on (specification, 9.9.3.1, class D).
     #[cold]
-    fn refuse_request(&mut self, nak: Nak) -> Refusal {
+    pub fn refuse_request(&mut self, nak: Nak) -> Refusal {
         if self.qp.transport != Transport::Rc {
             self.queues.arrival.is_wanted = false;
             return Refusal::Dropped;

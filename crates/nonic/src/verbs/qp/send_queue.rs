@@ -9,7 +9,7 @@ use nonic_os::Errno;
 use nonic_os::span::Span;
 use nonic_proto::Transport;
 
-use super::Capacities;
+use super::{Capacities, QpCore};
 use crate::error::{Error, Result, require};
 use crate::limits;
 use crate::verbs::completion::Status;
@@ -78,16 +78,11 @@ impl SendQueue {
     ///
     /// If the request is inline, its SGEs name readable memory.
     #[inline]
-    pub unsafe fn push(
-        &mut self,
-        request: &SendRequest,
-        transport: Transport,
-        signal_all: bool,
-    ) -> Result<()> {
+    pub unsafe fn push(&mut self, request: &SendRequest, qp: &QpCore) -> Result<()> {
         let SendRequest { id, work, mut flags, destination, .. } = *request;
         let sges = if matches!(work, Work::Transfer(_)) { request.sges } else { &[] };
         let (length, is_inline) = (work::total_length(sges), flags.contains(SendFlags::INLINE));
-        self.check(request, sges, length, transport)?;
+        self.check(request, sges, length, qp.transport)?;
         let slot = self.next_slot();
         if is_inline {
             // SAFETY: the caller's promise is the same.
@@ -99,10 +94,10 @@ impl SendQueue {
         if let Some(destination) = destination {
             place(&mut self.destinations, slot, 1, *destination)[0] = *destination;
         }
-        if signal_all {
+        if qp.signal_all {
             flags |= SendFlags::SIGNALED;
         }
-        let doom = (!is_legal_length(work, length, transport)).then_some(Status::LocalLength);
+        let doom = (!is_legal_length(work, length, qp)).then_some(Status::LocalLength);
         let payload = Payload { slot: slot as u16, sge_count: sges.len() as u8, is_inline };
         self.entries.push_back(SendEntry { id, work, flags, length: length as u32, doom, payload });
         Ok(())
@@ -178,11 +173,11 @@ impl SendQueue {
 }
 
 #[inline]
-fn is_legal_length(work: Work, length: u64, transport: Transport) -> bool {
+fn is_legal_length(work: Work, length: u64, qp: &QpCore) -> bool {
     match work {
         Work::Transfer(Operation::Atomic(..)) => length == 8,
-        _ if transport.is_connected() => length <= limits::MESSAGE_BYTES.into(),
-        _ => length <= limits::MTU.bytes().into(),
+        _ if qp.transport.is_connected() => length <= limits::MESSAGE_BYTES.into(),
+        _ => length <= qp.node.port.mtu().bytes().into(),
     }
 }
 

@@ -1,0 +1,86 @@
+//! Which link carries a QP's traffic.
+//!
+//! A connected QP gets its link as it enters RTR, by its peer's address. A datagram QP has no state
+//! on the wire, and the same-host link hands over each datagram that is for another host.
+
+use crate::error::Result;
+use crate::host::HostLink;
+use crate::verbs::qp::QpCore;
+use crate::verbs::qp::attributes::{Attributes, State};
+use crate::verbs::qp::intake::Intake;
+use crate::verbs::qp::rules::Rules;
+use crate::wire::WireLink;
+
+#[derive(Default)]
+pub struct QpLink {
+    pub host: HostLink,
+    pub wire: Option<Box<WireLink>>,
+}
+
+/// Whether a QP that stops is still to acknowledge duplicates of what it received.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Parting {
+    LeavesLastWord,
+    /// Its peer may begin again with the same PSNs, which must not be taken for duplicates.
+    Silent,
+}
+
+impl QpLink {
+    /// The QP is being given a peer, or a new address for it.
+    pub fn connect(&mut self, qp: &QpCore, attributes: &Attributes) -> Result<()> {
+        match (&mut self.wire, qp.node.route(&attributes.vector)?) {
+            (Some(wire), route) => wire.reroute(qp, route, attributes)?,
+            (None, Some(route)) if attributes.state == State::Rtr => {
+                self.wire = Some(WireLink::new(qp, route, attributes)?)
+            }
+            (None, _) => self.host.connect(&qp.node, attributes)?,
+        }
+        Ok(())
+    }
+
+    /// The QP's attributes have changed, and with them perhaps what it lets in.
+    pub fn publish(
+        &mut self,
+        qp: &QpCore,
+        attributes: &Attributes,
+        before: Option<Intake>,
+        now: Option<Intake>,
+    ) {
+        match &mut self.wire {
+            Some(wire) => wire.adopt(attributes),
+            None => self.host.publish(qp, before, now),
+        }
+    }
+
+    #[inline]
+    pub fn transmit(&mut self, rules: &mut Rules) {
+        match &mut self.wire {
+            Some(wire) => wire.transmit(rules),
+            None => self.host.transmit(rules),
+        }
+    }
+
+    /// Does all that there is to do: for a timer, a peer's death, or a QP about to stop.
+    pub fn catch_up(&mut self, rules: &mut Rules) {
+        match &mut self.wire {
+            Some(wire) => wire.catch_up(rules),
+            None => self.host.catch_up(rules),
+        }
+    }
+
+    /// Once this returns, nothing touches memory through the QP, or for its sends.
+    pub fn stop(&mut self, rules: &mut Rules, parting: Parting) {
+        match self.wire.take() {
+            Some(wire) => wire.stop(rules),
+            None => self.host.stop(rules),
+        }
+        if parting == Parting::Silent {
+            rules.qp.node.forget_last_word(rules.qp.index);
+        }
+    }
+
+    /// An unreliable send on the wire is over as soon as it begins, so only the host's can remain.
+    pub fn stop_sending(&mut self, qp: &QpCore) {
+        self.host.stop_sending(qp);
+    }
+}

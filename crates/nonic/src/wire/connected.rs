@@ -1,0 +1,256 @@
+//! An RC or UC QP whose peer is on another host.
+
+use std::time::Instant;
+
+use nonic_os::complain;
+use nonic_os::span::Spans;
+use nonic_proto::transport::{Body, Discard, Failure, LastWord, MOST_PACKETS, Requester, Responder, Terms};
+use nonic_proto::{Message, Mtu, Nak, Operation, Psn, Transport};
+
+use super::dispatch::Arrival;
+use super::executor::Execution;
+use super::outbox::{Outbox, Stage};
+use super::route::{Route, Way};
+use super::sending;
+use crate::error::{Error, Result};
+use crate::verbs::keys::Pass;
+use crate::verbs::qp::QpCore;
+use crate::verbs::qp::attributes::{Attributes, State};
+use crate::verbs::qp::requester::Outgoing;
+use crate::verbs::qp::rules::Rules;
+
+/// After its program has left an ACK lying, a QP sends this many at once before it keeps one again.
+const PROMPT_ACKS: u32 = 1024;
+
+pub struct WireLink {
+    route: Route,
+    responder: Responder,
+    sending: Sending,
+    is_arrival_mapped: bool,
+    /// The earliest alarm that is still to sound.
+    alarm: Option<Instant>,
+    prompt_acks: u32,
+    has_heard_peer: bool,
+}
+
+enum Sending {
+    /// The QP has not reached RTS.
+    NotYet,
+    Reliable(Box<Requester<Outgoing>>),
+    Unreliable(Psn),
+}
+
+impl WireLink {
+    pub fn new(qp: &QpCore, found: (Way, Mtu), attributes: &Attributes) -> Result<Box<Self>> {
+        Ok(Box::new(Self {
+            route: route(qp, Some(found), attributes)?,
+            responder: Responder::new(terms(qp.transport, attributes), attributes.receive_psn),
+            sending: Sending::NotYet,
+            is_arrival_mapped: false,
+            alarm: None,
+            prompt_acks: 0,
+            has_heard_peer: false,
+        }))
+    }
+
+    pub fn reroute(&mut self, qp: &QpCore, found: Option<(Way, Mtu)>, attributes: &Attributes) -> Result<()> {
+        self.route = route(qp, found, attributes)?;
+        Ok(())
+    }
+
+    pub fn adopt(&mut self, attributes: &Attributes) {
+        let terms = terms(self.responder.terms.transport, attributes);
+        self.responder.terms = terms;
+        match (&mut self.sending, attributes.state, terms.transport) {
+            (Sending::Reliable(requester), ..) => requester.terms = terms,
+            (Sending::NotYet, State::Rts, Transport::Rc) => {
+                self.sending = Sending::Reliable(Box::new(Requester::new(terms, attributes.send_psn)))
+            }
+            (Sending::NotYet, State::Rts, _) => self.sending = Sending::Unreliable(attributes.send_psn),
+            _ => {}
+        }
+    }
+
+    #[inline]
+    pub(super) fn receive(
+        &mut self,
+        arrival: &Arrival,
+        rules: &mut Rules,
+        now: Instant,
+    ) -> std::result::Result<(), Discard> {
+        let Arrival { packet, payload, source, .. } = arrival;
+        if *source != self.route.way.destination {
+            return Err(Discard::WrongPeer);
+        }
+        self.has_heard_peer = true;
+        if packet.body.is_response() {
+            let Sending::Reliable(requester) = &mut self.sending else { return Err(Discard::OutOfSequence) };
+            let outcome = requester.handle_response(packet, now, |outgoing, bytes| {
+                sending::land(rules, outgoing, bytes, packet, payload)
+            });
+            sending::complete(requester, rules);
+            return outcome;
+        }
+        rules.hear_peer();
+        // A READ is answered before a later request can change its memory, unless it is a long one.
+        if self.responder.owes_read() && !matches!(packet.body, Body::Read(_)) {
+            self.speak(rules, now, false);
+        }
+        self.responder
+            .handle_request(packet, &mut Execution { rules, payload, is_mapped: &mut self.is_arrival_mapped })
+    }
+
+    /// Ends a run of arrivals. A program that has just received often replies at once, and one
+    /// system call can carry both. So if it `may_keep` the ACK, this returns whether it has.
+    #[inline]
+    pub(super) fn end_turn(&mut self, rules: &mut Rules, now: Instant, may_keep: bool) -> bool {
+        let wants_to_keep =
+            may_keep && rules.has_undelivered() && self.responder.owes_only_ack() && !rules.is_halted();
+        let keeps = wants_to_keep && self.prompt_acks == 0;
+        self.prompt_acks = self.prompt_acks.saturating_sub(wants_to_keep.into());
+        self.send(rules, now, !keeps);
+        rules.deliver();
+        keeps && self.responder.owes_only_ack()
+    }
+
+    /// `was_left` is whether the program has stopped polling, and so kept the peer waiting.
+    pub(super) fn send_kept_ack(&mut self, rules: &mut Rules, now: Instant, was_left: bool) {
+        if self.responder.owes_only_ack() {
+            self.prompt_acks = if was_left { PROMPT_ACKS } else { self.prompt_acks };
+            self.speak(rules, now, true);
+        }
+    }
+
+    #[inline]
+    pub fn transmit(&mut self, rules: &mut Rules) {
+        self.send(rules, Instant::now(), true);
+    }
+
+    pub fn catch_up(&mut self, rules: &mut Rules) {
+        let now = Instant::now();
+        self.alarm.take_if(|due| *due <= now);
+        if let Sending::Reliable(requester) = &mut self.sending {
+            requester.handle_timeout(now);
+        }
+        self.send(rules, now, true);
+    }
+
+    /// Only an ACK or a NAK still goes out.
+    pub fn stop(mut self, rules: &mut Rules) {
+        self.sending = Sending::NotYet;
+        self.responder.forget_answers();
+        self.speak(rules, Instant::now(), true);
+    }
+
+    #[inline]
+    fn send(&mut self, rules: &mut Rules, now: Instant, must_ack: bool) {
+        match &mut self.sending {
+            Sending::Reliable(requester) => sending::admit(requester, rules),
+            Sending::Unreliable(psn) => {
+                return sending::send_unreliably(&self.responder.terms, psn, &self.route, rules);
+            }
+            Sending::NotYet => {}
+        }
+        self.speak(rules, now, must_ack);
+        let mut due = self.responder.has_answers().then_some(now);
+        if let Sending::Reliable(requester) = &mut self.sending {
+            if sending::complete(requester, rules) == Some(Failure::RetryExceeded) && !self.has_heard_peer {
+                let peer = self.route.way.destination;
+                complain(&format!(
+                    "a QP never heard from {peer}: check that its peer is ready, and that UDP port 4791 is open both ways"
+                ));
+            }
+            due = due.or(requester.poll_timeout());
+        }
+        // A deadline mostly moves later, so an alarm is left to sound early and be set again.
+        if let Some(due) = due.filter(|due| self.alarm.is_none_or(|alarm| *due < alarm)) {
+            rules.qp.node.set_alarm(rules.qp, *self.alarm.insert(due));
+        }
+    }
+
+    /// Sends what the engines have ready. An ACK that need not go still joins any other packet.
+    #[inline]
+    fn speak(&mut self, rules: &mut Rules, now: Instant, must_ack: bool) {
+        let has_lost_source = {
+            let (pass, mut stage) = (rules.qp.node.pass(), Stage::take());
+            let mut outbox = Outbox::new(&mut stage, &self.route);
+            let has_lost_source = send_answers(&mut self.responder, rules, &pass, &mut outbox);
+            if let (Sending::Reliable(requester), false) =
+                (&mut self.sending, rules.is_halted() || has_lost_source)
+            {
+                sending::send_requests(requester, rules, &pass, &mut outbox, now);
+            }
+            if (must_ack || !outbox.is_empty())
+                && let Some(verdict) = self.responder.poll_verdict()
+            {
+                outbox.push_copy(&verdict, &[]);
+            }
+            has_lost_source
+        };
+        if has_lost_source {
+            rules.refuse_request(Nak::AccessViolation);
+        }
+        self.leave_last_word(rules.qp);
+    }
+
+    #[inline]
+    fn leave_last_word(&self, qp: &QpCore) {
+        let ((expected, depth, msn), peer) = (self.responder.progress(), self.responder.terms.peer);
+        if depth > 0 {
+            let (peer_address, owes_ack) = (self.route.way.destination, self.responder.owes_only_ack());
+            let word = LastWord { qpn: qp.qpn, peer, peer_address, expected, depth, msn, owes_ack };
+            qp.node.arena().vitals.last_words[qp.index as usize].write(word.to_words());
+        }
+    }
+}
+
+/// Returns whether a READ's memory has gone since it was allowed, which fails the QP.
+#[inline]
+fn send_answers(responder: &mut Responder, rules: &Rules, pass: &Pass, outbox: &mut Outbox) -> bool {
+    // No nonic asks for more at once. Another requester's long READ goes on at the next alarm.
+    for sent in 0..MOST_PACKETS {
+        let Some(answer) = responder.poll_answer() else { break };
+        let mut memory = Spans::new();
+        if let Some(source) = answer.source {
+            let needs_check = sent == 0 || answer.is_first();
+            let message = Message {
+                operation: Operation::Read(source.remote),
+                length: source.length,
+                solicited: false,
+            };
+            let Some(rest) =
+                rules.remote_memory(pass, &message).filter(|rest| !needs_check || rest.is_mapped())
+            else {
+                return responder.take_back(&answer);
+            };
+            memory.push(rest.split(answer.packet.length as usize).0);
+        }
+        outbox.push_copy(&answer.packet, memory.pieces());
+    }
+    false
+}
+
+fn route(qp: &QpCore, found: Option<(Way, Mtu)>, attributes: &Attributes) -> Result<Route> {
+    let (wire, (way, largest)) = qp
+        .node
+        .wire
+        .as_ref()
+        .zip(found)
+        .ok_or_else(|| Error::invalid("a QP cannot move from another host to this one"))?;
+    if attributes.mtu > largest {
+        let (asked, largest, peer) = (attributes.mtu.bytes(), largest.bytes(), way.destination);
+        let error = Error::invalid(format!(
+            "a path MTU of {asked} is too large for the route to {peer}, which allows {largest}"
+        ));
+        complain(&error);
+        return Err(error);
+    }
+    wire.reception.expect(qp, way.origin);
+    Ok(wire.route_to(way, attributes.peer))
+}
+
+fn terms(transport: Transport, attributes: &Attributes) -> Terms {
+    let Attributes { peer, mtu, timeout, retry_count, rnr_retry, rnr_timer, initiator_depth, .. } =
+        *attributes;
+    Terms { transport, peer, mtu, timeout, retry_count, rnr_retry, rnr_timer, initiator_depth }
+}

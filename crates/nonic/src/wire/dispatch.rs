@@ -1,0 +1,156 @@
+//! Checking the datagrams of one batch, and handing each run of them to its QP.
+
+use std::cell::RefCell;
+use std::iter::Peekable;
+use std::net::IpAddr;
+use std::sync::{Arc, Weak};
+use std::time::Instant;
+
+use nonic_os::complain;
+use nonic_os::udp::{Datagram, Inbox, Marks};
+use nonic_proto::transport::{Body, Discard, Drops, LastWord, Packet, SuspectPeers};
+use nonic_proto::{Qpn, Transport};
+use nonic_wire::Envelope;
+
+use super::outbox::{Outbox, Stage};
+use super::route::Way;
+use super::{Wire, datagrams};
+use crate::link::QpLink;
+use crate::node::Node;
+use crate::verbs::qp::QpCore;
+use crate::verbs::qp::rules::Rules;
+
+/// A packet that is whole, and has the right ICRC.
+#[derive(Clone, Copy)]
+pub struct Arrival<'a> {
+    pub packet: Packet,
+    pub payload: &'a [u8],
+    pub source: IpAddr,
+    pub marks: Marks,
+}
+
+#[derive(Default)]
+pub struct Tally {
+    pub drops: Drops,
+    suspects: SuspectPeers,
+}
+
+/// One batch, from one of the device's addresses.
+pub struct Batch<'a> {
+    pub node: &'a Arc<Node>,
+    pub wire: &'a Wire,
+    pub origin: usize,
+    pub address: IpAddr,
+    pub now: Instant,
+    pub tally: RefCell<&'a mut Tally>,
+    /// Where QPs that keep an ACK back are listed, if they may.
+    pub keeping_acks: Option<&'a mut Vec<Weak<QpCore>>>,
+}
+
+impl Batch<'_> {
+    /// Returns whether it had a WRITE, a READ or an atomic, whose target need not be polling.
+    pub fn dispatch(self, inbox: &Inbox) -> bool {
+        let (mut keeping_acks, mut has_one_sided) = (Vec::new(), false);
+        let arrivals = inbox.datagrams().filter_map(|datagram| self.check(&datagram)).inspect(|arrival| {
+            has_one_sided |=
+                matches!(arrival.packet.body, Body::Write { .. } | Body::Read(_) | Body::Atomic(..));
+        });
+        let mut arrivals = arrivals.peekable();
+        while let Some(qpn) = arrivals.peek().map(|first| first.packet.destination) {
+            if let Some((qp, _number)) = self.node.find_qp(qpn) {
+                self.take_run(&qp, &mut arrivals, &mut keeping_acks);
+            }
+            while let Some(arrival) = arrivals.next_if(|arrival| arrival.packet.destination == qpn) {
+                self.count(self.answer_for_departed(qpn, &arrival));
+            }
+        }
+        drop(arrivals);
+        self.keeping_acks.into_iter().for_each(|listed| listed.append(&mut keeping_acks));
+        has_one_sided
+    }
+
+    #[inline]
+    fn check<'d>(&self, datagram: &Datagram<'d>) -> Option<Arrival<'d>> {
+        let (envelope, source) =
+            (Envelope { source: datagram.source, destination: self.address }, datagram.source.ip());
+        let (decoded, mut tally) =
+            (nonic_wire::decode(&envelope, datagram.nth, datagram.bytes), self.tally.borrow_mut());
+        match decoded {
+            Err(Discard::BadIcrc) if tally.suspects.note_failure(source) => {
+                complain(&nonic_wire::blame_nat(source))
+            }
+            Err(_) => {}
+            Ok(_) => tally.suspects.note_success(source),
+        }
+        let (packet, payload) = decoded.inspect_err(|reason| tally.drops.count(*reason)).ok()?;
+        Some(Arrival { packet, payload, source, marks: datagram.marks })
+    }
+
+    /// Takes the QP's packets for as long as it receives.
+    #[inline]
+    fn take_run<'d>(
+        &self,
+        qp: &Arc<QpCore>,
+        arrivals: &mut Peekable<impl Iterator<Item = Arrival<'d>>>,
+        keeping_acks: &mut Vec<Weak<QpCore>>,
+    ) {
+        let mut has_outrun_handshake = false;
+        qp.drive(|link, rules| {
+            while rules.intake().is_some()
+                && !rules.is_halted()
+                && let Some(arrival) = arrivals.next_if(|arrival| arrival.packet.destination == qp.qpn)
+            {
+                let outcome = self.take(&arrival, link, rules);
+                has_outrun_handshake |= outcome.is_ok() && rules.is_in_handshake();
+                self.count(outcome);
+            }
+            match &mut link.wire {
+                Some(wire) => {
+                    if wire.end_turn(rules, self.now, self.keeping_acks.is_some()) {
+                        keeping_acks.push(Arc::downgrade(qp));
+                    }
+                }
+                None => rules.deliver(),
+            }
+        });
+        if has_outrun_handshake && let Some(connection) = qp.connection() {
+            self.node.note_data_arrived(connection);
+        }
+    }
+
+    #[inline]
+    fn take(&self, arrival: &Arrival, link: &mut QpLink, rules: &mut Rules) -> Result<(), Discard> {
+        match (&mut link.wire, arrival.packet.transport) {
+            (_, transport) if transport != rules.qp.transport => Err(Discard::NoSuchQp),
+            (Some(wire), _) => wire.receive(arrival, rules, self.now),
+            (None, Transport::Ud) => {
+                self.wire.reception.expect(rules.qp, self.origin);
+                datagrams::receive(arrival, self.address, rules)
+            }
+            (None, _) => Err(Discard::WrongPeer),
+        }
+    }
+
+    #[cold]
+    fn answer_for_departed(&self, qpn: Qpn, arrival: &Arrival) -> Result<(), Discard> {
+        let record = self
+            .node
+            .qp_index(qpn)
+            .and_then(|index| self.node.arena().vitals.last_words[index as usize].read());
+        let ack =
+            record.and_then(|words| LastWord::from_words(words).answer(arrival.source, &arrival.packet));
+        let (ack, way) = (
+            ack.ok_or(Discard::NoSuchQp)?,
+            Way { origin: self.origin, destination: arrival.source, marks: Marks::default() },
+        );
+        Outbox::new(&mut Stage::take(), &self.wire.route_to(way, ack.destination)).push_copy(&ack, &[]);
+        Err(Discard::Duplicate)
+    }
+
+    #[inline]
+    fn count(&self, outcome: Result<(), Discard>) {
+        if let Err(reason) = outcome {
+            self.tally.borrow_mut().drops.count(reason);
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! The link to other hosts: RoCEv2 over UDP sockets.
+//!
+//! The engines in `nonic_proto::transport` decide what is sent. This joins them to the verbs rules,
+//! to the sockets and to time.
+
+mod attachment;
+mod connected;
+mod datagrams;
+mod dispatch;
+mod executor;
+mod lease;
+mod outbox;
+mod reception;
+mod route;
+mod sending;
+
+use std::net::IpAddr;
+use std::os::fd::OwnedFd;
+use std::time::{Duration, Instant};
+
+use nonic_agent::Client;
+use nonic_agent::messages::{Refusal, Reply, Request};
+use nonic_os::Errno;
+use nonic_proto::transport::Drops;
+
+pub use self::attachment::Attachment;
+pub use self::connected::WireLink;
+pub use self::datagrams::send_datagrams;
+use self::reception::Reception;
+use self::route::Origin;
+use crate::error::{Error, Result};
+use crate::node::Node;
+
+/// A fabric whose programs have just ended keeps its port through their time-wait.
+const PORT_PATIENCE: Duration = Duration::from_millis(1500);
+
+/// The link's state for the whole process.
+pub struct Wire {
+    /// One for each GID but the first.
+    origins: Vec<Origin>,
+    reception: Reception,
+    _keeper: OwnedFd,
+}
+
+impl Wire {
+    pub fn open(agent: &Client, attachment: &Attachment) -> Result<Self> {
+        let sockets =
+            attachment.addresses.iter().map(|address| Ok((*address, take_socket(agent, *address)?)));
+        Ok(Self {
+            reception: Reception::new(sockets.collect::<Result<_>>()?)?,
+            origins: attachment
+                .addresses
+                .iter()
+                .map(|address| Origin::new(*address))
+                .collect::<Result<_>>()?,
+            _keeper: carried(agent.call_for_descriptor(&Request::TakeKeeper))?,
+        })
+    }
+}
+
+fn take_socket(agent: &Client, address: IpAddr) -> Result<OwnedFd> {
+    let began = Instant::now();
+    loop {
+        match agent.call_for_descriptor(&Request::TakeSocket(address)) {
+            Err(Refusal::NetHeldByFabric(_)) if began.elapsed() < PORT_PATIENCE => {
+                std::thread::sleep(PORT_PATIENCE / 30)
+            }
+            reply => return carried(reply),
+        }
+    }
+}
+
+fn carried(reply: std::result::Result<(Reply, Option<OwnedFd>), Refusal>) -> Result<OwnedFd> {
+    reply?.1.ok_or_else(|| Error::new(Errno::MFILE, "no descriptor is free for the network"))
+}
+
+impl Node {
+    /// The packets that this process has dropped, and those that its agent has.
+    pub fn drops(&self) -> Drops {
+        let Some(wire) = &self.wire else { return Drops::default() };
+        match self.agent.call(&Request::CountDrops) {
+            Ok(Reply::Drops(agents)) => wire.reception.drops().plus(agents),
+            _ => wire.reception.drops(),
+        }
+    }
+
+    pub fn forget_last_word(&self, index: u32) {
+        if self.wire.is_some() {
+            self.arena().vitals.last_words[index as usize].withdraw();
+        }
+    }
+}

@@ -1,0 +1,248 @@
+//! Collecting packets into bursts that the kernel segments, and bursts into one system call.
+
+use std::cell::Cell;
+use std::net::SocketAddr;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use arrayvec::ArrayVec;
+use nonic_os::span::Span;
+use nonic_os::udp::{Burst, MOST_BURSTS};
+use nonic_os::{Errno, complain};
+use nonic_proto::transport::Packet;
+use nonic_wire::{Envelope, UDP_PORT};
+
+use super::route::{Outlet, Route};
+
+// The kernel's limits on one burst.
+const BURST_SEGMENTS: u16 = 64;
+const BURST_BYTES: usize = 65_000;
+
+/// A longer wait would leave the receiver idle.
+const CALL_BYTES: usize = 128 << 10;
+const STAGE_BYTES: usize = CALL_BYTES + (8 << 10);
+const MOST_PIECES: usize = 272;
+/// A shorter payload is quicker to copy than to gather.
+const LEAST_GATHERED: usize = 1024;
+
+/// How long a full send buffer may hold a caller up. A working link drains it far sooner.
+const CLOG_PATIENCE: Duration = Duration::from_millis(20);
+
+thread_local!(static SPARE_STAGE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
+
+/// Room for headers and copied payloads, which a thread keeps from one use to the next.
+pub struct Stage(Vec<u8>);
+
+impl Stage {
+    #[inline]
+    pub fn take() -> Self {
+        let spare = SPARE_STAGE.try_with(Cell::take).unwrap_or_default();
+        Self(if spare.is_empty() { vec![0; STAGE_BYTES] } else { spare })
+    }
+}
+
+impl Drop for Stage {
+    #[inline]
+    fn drop(&mut self) {
+        _ = SPARE_STAGE.try_with(|spare| spare.set(std::mem::take(&mut self.0)));
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Payload {
+    /// It stays valid and unchanged until the outbox is dropped, so the kernel can gather it.
+    Steady,
+    /// It is copied at once, so that its ICRC stays right.
+    Fleeting,
+}
+
+/// Dropping it sends what is left.
+pub struct Outbox<'a> {
+    route: &'a Route,
+    envelope: Envelope,
+    stage: Span<'a>,
+    free: Span<'a>,
+    pieces: ArrayVec<Span<'a>, MOST_PIECES>,
+    bursts: ArrayVec<Burst, MOST_BURSTS>,
+    /// Whether the last burst can take another segment.
+    is_open: bool,
+    bytes: usize,
+}
+
+impl<'a> Outbox<'a> {
+    #[inline]
+    pub fn new(stage: &'a mut Stage, route: &'a Route) -> Self {
+        let envelope = Envelope { source: route.outlet.sender.source(), destination: route.way.destination };
+        let stage = Span::of(&mut stage.0);
+        Self {
+            route,
+            envelope,
+            stage,
+            free: stage,
+            pieces: ArrayVec::new(),
+            bursts: ArrayVec::new(),
+            is_open: false,
+            bytes: 0,
+        }
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.bursts.is_empty()
+    }
+
+    #[inline]
+    pub fn push(&mut self, packet: &Packet, payload: &[Span<'a>], kind: Payload) {
+        match payload {
+            [whole] if kind == Payload::Steady && whole.len() >= LEAST_GATHERED => {
+                self.frame(packet, |_| *whole)
+            }
+            _ => self.push_copy(packet, payload),
+        }
+    }
+
+    #[inline]
+    pub fn push_copy(&mut self, packet: &Packet, payload: &[Span]) {
+        self.frame(packet, |outbox| {
+            let copy = outbox.reserve(packet.length as usize);
+            payload.iter().fold(copy, |room, piece| {
+                room.copy_from(*piece);
+                room.split(piece.len()).1
+            });
+            copy
+        });
+    }
+
+    #[inline]
+    fn frame(&mut self, packet: &Packet, payload: impl FnOnce(&mut Self) -> Span<'a>) {
+        let header = nonic_wire::header(packet);
+        let ipv4_id = self.make_place(nonic_wire::length_on_wire(&header, packet.length as usize));
+        self.add_bytes(&header);
+        let payload = payload(self);
+        self.add(payload);
+        self.add_bytes(&self.envelope.trailer(ipv4_id, &header, payload.len(), |add| payload.inspect(add)));
+    }
+
+    /// Adds a segment to the last burst or to a new one, and returns its place there.
+    #[inline]
+    fn make_place(&mut self, length: usize) -> u16 {
+        let has_room = self.pieces.remaining_capacity() >= 3 && self.free.len() >= length;
+        if let Some(burst) = self.bursts.last_mut()
+            && self.is_open
+            && has_room
+            && length <= burst.segment_bytes.into()
+            && burst.segments < BURST_SEGMENTS
+            && usize::from(burst.segments) * usize::from(burst.segment_bytes) + length <= BURST_BYTES
+        {
+            (self.is_open, self.bytes) = (length == burst.segment_bytes.into(), self.bytes + length);
+            burst.segments += 1;
+            return burst.segments - 1;
+        }
+        if !has_room || self.bursts.is_full() || self.bytes >= CALL_BYTES {
+            self.flush();
+        }
+        let first = self.pieces.len();
+        self.bursts.push(Burst { pieces: first..first, segment_bytes: length as u16, segments: 1 });
+        (self.is_open, self.bytes) = (self.route.outlet.can_segment.load(Relaxed), self.bytes + length);
+        0
+    }
+
+    #[inline]
+    fn reserve(&mut self, length: usize) -> Span<'a> {
+        let taken;
+        (taken, self.free) = self.free.split(length);
+        taken
+    }
+
+    #[inline]
+    fn add_bytes(&mut self, bytes: &[u8]) {
+        let room = self.reserve(bytes.len());
+        room.copy_from_bytes(bytes);
+        self.add(room);
+    }
+
+    #[inline]
+    fn add(&mut self, piece: Span<'a>) {
+        let Some(burst) = self.bursts.last_mut() else { return };
+        if !self.pieces[burst.pieces.clone()].last_mut().is_some_and(|last| last.absorb(piece)) {
+            self.pieces.push(piece);
+            burst.pieces.end += 1;
+        }
+    }
+
+    /// What cannot be sent is lost, as it could be further on.
+    fn flush(&mut self) {
+        let (Outlet { sender, can_segment, is_clogged }, to) = (&*self.route.outlet, self.destination());
+        let mut rest = &self.bursts[..];
+        while let Some(first) = rest.first() {
+            let done = match sender.send(to, self.route.way.marks, &self.pieces, rest) {
+                Ok(sent) => {
+                    if is_clogged.load(Relaxed) {
+                        is_clogged.store(false, Relaxed);
+                    }
+                    sent
+                }
+                Err(Errno::AGAIN) if is_clogged.load(Relaxed) => rest.len(),
+                Err(Errno::AGAIN) => {
+                    is_clogged.store(!nonic_os::await_writable(sender, CLOG_PATIENCE), Relaxed);
+                    0
+                }
+                Err(errno @ (Errno::IO | Errno::INVAL | Errno::MSGSIZE)) if first.segments > 1 => {
+                    // Segments that are too long for the route say nothing against segmentation.
+                    if self.send_singly(first) && errno != Errno::MSGSIZE {
+                        can_segment.store(false, Relaxed);
+                    }
+                    1
+                }
+                Err(errno) => {
+                    self.explain(errno);
+                    1
+                }
+            };
+            rest = &rest[done..];
+        }
+        self.bursts.clear();
+        self.pieces.clear();
+        (self.free, self.bytes) = (self.stage, 0);
+    }
+
+    /// Returns whether all of the burst's segments went.
+    #[cold]
+    fn send_singly(&self, burst: &Burst) -> bool {
+        let mut bytes = Vec::new();
+        self.pieces[burst.pieces.clone()].iter().for_each(|piece| piece.inspect(|piece| bytes.extend(piece)));
+        bytes.chunks_mut(burst.segment_bytes.into()).all(|datagram| {
+            nonic_wire::reseal(&self.envelope, datagram);
+            let sent = self.route.outlet.sender.send_one(self.destination(), self.route.way.marks, datagram);
+            sent.inspect_err(|errno| self.explain(*errno)).is_ok()
+        })
+    }
+
+    #[cold]
+    fn explain(&self, errno: Errno) {
+        let peer = self.route.way.destination;
+        match errno {
+            Errno::AGAIN | Errno::NOBUFS | Errno::INTR => {}
+            Errno::MSGSIZE => {
+                complain(&format!("packets are too long for the route to {peer}: use a smaller path MTU"))
+            }
+            Errno::PERM => {
+                complain(&format!("this host's firewall refuses packets to UDP port {UDP_PORT} of {peer}"))
+            }
+            _ => complain(&format!("cannot send to {peer}: {errno}")),
+        }
+    }
+
+    fn destination(&self) -> SocketAddr {
+        (self.route.way.destination, UDP_PORT).into()
+    }
+}
+
+impl Drop for Outbox<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.bursts.is_empty() {
+            self.flush();
+        }
+    }
+}

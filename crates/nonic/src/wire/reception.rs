@@ -1,0 +1,212 @@
+//! Who reads the sockets: a thread that polls a CQ, or else the wire's own.
+
+use std::net::IpAddr;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use nonic_os::sync::{Mutex, MutexGuard};
+use nonic_os::udp::Inbox;
+use nonic_os::waiter::Waiter;
+use nonic_proto::transport::Drops;
+
+use super::Wire;
+use super::dispatch::{Batch, Tally};
+use super::lease::Lease;
+use crate::error::{Error, Result};
+use crate::node::Node;
+use crate::verbs::qp::QpCore;
+
+const TICK: Duration = Duration::from_millis(1);
+
+/// Enough to empty a socket's buffer, and few enough that a flood holds nobody up for long.
+const MOST_BATCHES: usize = 512;
+
+pub struct Reception {
+    stations: Vec<Station>,
+    desk: Mutex<Desk>,
+    /// Threads that are waiting for the desk. A spinning poller would starve them.
+    waiting: AtomicU32,
+    lease: Lease,
+    waiter: Waiter,
+    is_stopping: AtomicBool,
+    /// The agent sends the ACKs that a process had kept when it ended.
+    may_keep_acks: AtomicBool,
+}
+
+struct Station {
+    address: IpAddr,
+    socket: OwnedFd,
+    /// Pollers read only the sockets that have been used, since each costs them a system call.
+    is_used: AtomicBool,
+}
+
+#[derive(Default)]
+struct Desk {
+    inbox: Inbox,
+    tally: Tally,
+    keeping_acks: Vec<Weak<QpCore>>,
+}
+
+impl Reception {
+    pub fn new(sockets: Vec<(IpAddr, OwnedFd)>) -> Result<Self> {
+        let station = |(address, socket)| Station { address, socket, is_used: false.into() };
+        Ok(Self {
+            stations: sockets.into_iter().map(station).collect(),
+            desk: Mutex::default(),
+            waiting: 0.into(),
+            lease: Lease::default(),
+            waiter: Waiter::new().map_err(Error::os("make an event descriptor"))?,
+            is_stopping: false.into(),
+            may_keep_acks: true.into(),
+        })
+    }
+
+    /// The QP has traffic at that address, so whoever polls its CQs is to read the sockets.
+    #[inline]
+    pub fn expect(&self, qp: &QpCore, origin: usize) {
+        for flag in
+            [&self.stations[origin].is_used, &qp.send_cq.has_wire_traffic, &qp.receive_cq.has_wire_traffic]
+        {
+            if !flag.load(Relaxed) {
+                flag.store(true, Relaxed);
+            }
+        }
+    }
+
+    pub fn drops(&self) -> Drops {
+        self.take_desk().tally.drops
+    }
+
+    fn take_desk(&self) -> MutexGuard<'_, Desk> {
+        self.waiting.fetch_add(1, Relaxed);
+        let desk = self.desk.lock();
+        self.waiting.fetch_sub(1, Relaxed);
+        desk
+    }
+}
+
+impl Desk {
+    fn send_kept_acks(&mut self, now: Instant, were_left: bool) {
+        for qp in self.keeping_acks.drain(..).filter_map(|qp| qp.upgrade()) {
+            qp.drive(|link, rules| {
+                link.wire.iter_mut().for_each(|wire| wire.send_kept_ack(rules, now, were_left))
+            });
+        }
+    }
+}
+
+impl Wire {
+    /// A program's turn. `is_spinning` is whether it is sure to poll again.
+    #[inline]
+    pub fn poll(&self, node: &Arc<Node>, is_spinning: bool) {
+        let reception = &self.reception;
+        let Some(mut desk) =
+            (reception.waiting.load(Relaxed) == 0).then(|| reception.desk.try_lock()).flatten()
+        else {
+            return;
+        };
+        let now = Instant::now();
+        if is_spinning && reception.lease.renew(now) {
+            reception.waiter.interrupt();
+        }
+        desk.send_kept_acks(now, false);
+        let may_keep_acks = is_spinning && reception.lease.is_held() && reception.may_keep_acks.load(Relaxed);
+        let used =
+            (0..reception.stations.len()).filter(|origin| reception.stations[*origin].is_used.load(Relaxed));
+        let has_news =
+            used.filter_map(|origin| self.take_batch(node, &mut desk, origin, now, may_keep_acks)).count()
+                > 0;
+        if has_news && is_spinning {
+            reception.lease.renew(Instant::now());
+        }
+    }
+
+    /// The program is about to sleep.
+    pub fn step_back(&self) {
+        self.reception.lease.give_up();
+        if self.reception.lease.is_held() {
+            self.reception.waiter.interrupt();
+        }
+    }
+
+    /// Deals with all that has arrived, as an adapter would have by now.
+    pub fn catch_up(&self, node: &Arc<Node>) {
+        self.drain(node, &mut self.reception.take_desk());
+    }
+
+    /// No time-out may be declared while its answer lies in a socket.
+    pub fn catch_up_unless_polled(&self, node: &Arc<Node>, now: Instant) {
+        if !self.reception.lease.is_fresh(now) {
+            self.catch_up(node);
+        }
+    }
+
+    /// The wire's thread.
+    pub fn cover(&self, node: &Arc<Node>) {
+        nonic_os::spawn::ask_for_short_slices();
+        let Reception { stations, lease, waiter, is_stopping, desk, .. } = &self.reception;
+        while !is_stopping.load(Relaxed) {
+            if !lease.is_held() {
+                self.catch_up(node);
+            } else if !lease.is_fresh(Instant::now())
+                && let Some(mut desk) = desk.try_lock()
+            {
+                lease.end();
+                desk.send_kept_acks(Instant::now(), true);
+                if self.drain(node, &mut desk) {
+                    lease.bar(Instant::now());
+                }
+            }
+            let is_leased = lease.is_held();
+            let watched: Vec<_> =
+                stations.iter().filter(|station| !is_leased || !station.is_used.load(Relaxed)).collect();
+            waiter.wait(watched.iter().map(|station| &station.socket), is_leased.then_some(TICK), |ready| {
+                watched[ready].is_used.store(true, Relaxed);
+            });
+        }
+    }
+
+    pub fn stop_covering(&self) {
+        self.reception.is_stopping.store(true, Relaxed);
+        self.reception.waiter.interrupt();
+    }
+
+    pub fn stop_keeping_acks(&self) {
+        self.reception.may_keep_acks.store(false, Relaxed);
+    }
+
+    /// Returns whether there was a one-sided request.
+    fn drain(&self, node: &Arc<Node>, desk: &mut Desk) -> bool {
+        let mut has_one_sided = false;
+        for origin in 0..self.reception.stations.len() {
+            for _ in 0..MOST_BATCHES {
+                has_one_sided |= self.take_batch(node, desk, origin, Instant::now(), false) == Some(true);
+                if !desk.inbox.is_full() {
+                    break;
+                }
+            }
+        }
+        has_one_sided
+    }
+
+    /// None if nothing was waiting, or else whether there was a one-sided request.
+    #[inline]
+    fn take_batch(
+        &self,
+        node: &Arc<Node>,
+        desk: &mut Desk,
+        origin: usize,
+        now: Instant,
+        may_keep_acks: bool,
+    ) -> Option<bool> {
+        let (Station { address, socket, .. }, Desk { inbox, tally, keeping_acks }) =
+            (&self.reception.stations[origin], desk);
+        let keeping_acks = may_keep_acks.then_some(keeping_acks);
+        let batch =
+            Batch { node, wire: self, origin, address: *address, now, tally: tally.into(), keeping_acks };
+        inbox.receive(socket).then(|| batch.dispatch(inbox))
+    }
+}

@@ -1,0 +1,140 @@
+//! From an address vector to a socket and an IP header.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use nonic_os::sync::Mutex;
+use nonic_os::udp::{self, Marks, Sender};
+use nonic_os::{Errno, complain};
+use nonic_proto::{Mtu, Qpn, Slot};
+use nonic_wire::UDP_PORT;
+
+use super::Wire;
+use crate::error::{Error, Result};
+use crate::node::Node;
+use crate::verbs::address::{AddressVector, GlobalRoute};
+
+const MOST_PORTS: usize = 32;
+const MOST_HOSTS: usize = 1 << 16;
+
+/// One of the device's addresses, as packets leave it.
+pub struct Origin {
+    address: IpAddr,
+    ports: Mutex<Ports>,
+}
+
+/// A receiver's kernel merges the packets of one UDP flow and steers them as one. So each slot of
+/// a host is sent to from a port of its own, for as many as there are ports.
+struct Ports {
+    outlets: Vec<Arc<Outlet>>,
+    slots_by_host: HashMap<IpAddr, Vec<Slot>>,
+}
+
+pub struct Outlet {
+    pub sender: Sender,
+    pub can_segment: AtomicBool,
+    /// Its buffer was full for a whole wait, and nothing has gone since.
+    pub is_clogged: AtomicBool,
+}
+
+/// A checked way to another host.
+#[derive(Clone, Copy, Debug)]
+pub struct Way {
+    /// Which of the device's addresses it starts from.
+    pub origin: usize,
+    pub destination: IpAddr,
+    pub marks: Marks,
+}
+
+/// A way to one process on it.
+pub struct Route {
+    pub way: Way,
+    pub outlet: Arc<Outlet>,
+}
+
+impl Origin {
+    pub fn new(address: IpAddr) -> Result<Self> {
+        let first = Outlet::open(address).map_err(Error::os("open a UDP socket"))?;
+        Ok(Self { address, ports: Mutex::new(Ports { outlets: vec![first], slots_by_host: HashMap::new() }) })
+    }
+
+    fn outlet_for(&self, host: IpAddr, slot: Slot) -> Arc<Outlet> {
+        let Ports { outlets, slots_by_host } = &mut *self.ports.lock();
+        if slots_by_host.len() == MOST_HOSTS {
+            slots_by_host.clear();
+        }
+        let slots = slots_by_host.entry(host).or_default();
+        let nth = slots.iter().position(|known| *known == slot).unwrap_or_else(|| {
+            slots.push(slot);
+            slots.len() - 1
+        });
+        if nth >= outlets.len() && outlets.len() < MOST_PORTS {
+            outlets.extend(Outlet::open(self.address));
+        }
+        outlets[nth % outlets.len()].clone()
+    }
+}
+
+impl Outlet {
+    fn open(address: IpAddr) -> std::result::Result<Arc<Self>, Errno> {
+        let sender = Sender::open(address)?;
+        Ok(Arc::new(Self { can_segment: sender.can_segment().into(), is_clogged: false.into(), sender }))
+    }
+}
+
+impl Way {
+    /// None for the first GID, which is no address on the network.
+    pub fn of(route: &GlobalRoute) -> Option<Self> {
+        let marks = Marks { traffic_class: route.traffic_class, hop_limit: route.hop_limit };
+        Some(Self {
+            origin: route.source_index.checked_sub(1)?.into(),
+            destination: route.destination.to_ip(),
+            marks,
+        })
+    }
+}
+
+impl Wire {
+    pub(super) fn route_to(&self, way: Way, peer: Qpn) -> Route {
+        Route { way, outlet: self.origins[way.origin].outlet_for(way.destination, peer.slot()) }
+    }
+}
+
+impl Node {
+    /// The way that `vector` leads and the largest MTU that fits it, or none if it stays on this host.
+    pub fn route(&self, vector: &AddressVector) -> Result<Option<(Way, Mtu)>> {
+        let Some((wire, route)) = self.wire.as_ref().zip(self.port.remote_route(vector)) else {
+            return Ok(None);
+        };
+        let find = || {
+            let way = Way::of(route).ok_or_else(|| {
+                let peer = route.destination.to_ip();
+                Error::new(
+                    Errno::NETUNREACH,
+                    format!("cannot reach {peer} from GID 0, which stays on this host: use GID 1"),
+                )
+            })?;
+            Ok(Some((way, self.path_mtu(wire.origins[way.origin].address, way.destination)?)))
+        };
+        find().inspect_err(complain)
+    }
+
+    /// Fails if this host knows that there is no way there.
+    pub fn path_mtu(&self, source: IpAddr, destination: IpAddr) -> Result<Mtu> {
+        let link_mtu = if destination.is_multicast() || destination.is_unspecified() {
+            Err(Errno::NETUNREACH)
+        } else {
+            udp::path_mtu(source, (destination, UDP_PORT).into())
+        };
+        let mtu = link_mtu.and_then(|link_mtu| nonic_wire::largest_mtu(link_mtu).ok_or(Errno::NETUNREACH));
+        mtu.map(|mtu| mtu.min(self.port.mtu())).map_err(|errno| match errno {
+            Errno::MFILE | Errno::NFILE | Errno::NOMEM => Error::os("look up a route")(errno),
+            _ => Error::new(
+                Errno::NETUNREACH,
+                format!("this host has no route from {source} to {destination}"),
+            ),
+        })
+    }
+}

@@ -1,0 +1,118 @@
+//! Taking a connected QP's sends from the rules, and putting their packets in an outbox.
+
+use std::ops::Range;
+use std::time::Instant;
+
+use nonic_os::span::Spans;
+use nonic_proto::transport::{Body, Failure, Packet, Requester, Terms};
+use nonic_proto::{Operation, Psn};
+
+use super::outbox::{Outbox, Payload, Stage};
+use super::route::Route;
+use crate::verbs::completion::Status;
+use crate::verbs::keys::Pass;
+use crate::verbs::qp::requester::Outgoing;
+use crate::verbs::qp::rules::Rules;
+
+/// Gives the requester as many sends as its window reaches. This may bind or invalidate, so the caller has no pass.
+#[inline]
+pub fn admit(requester: &mut Requester<Outgoing>, rules: &mut Rules) {
+    while requester.wants_message()
+        && let Some(outgoing) = rules.next_outgoing()
+    {
+        if has_good_memory(rules, &outgoing) {
+            requester.push(outgoing.message, outgoing);
+            rules.issue(&outgoing);
+        } else {
+            rules.doom_outgoing(Status::LocalProtection);
+        }
+    }
+}
+
+#[inline]
+pub fn send_requests<'a>(
+    requester: &mut Requester<Outgoing>,
+    rules: &'a Rules,
+    pass: &'a Pass,
+    outbox: &mut Outbox<'a>,
+    now: Instant,
+) {
+    while let Some(transmit) = requester.poll_transmit(now) {
+        // A program that changes a buffer under way would otherwise fail every retry's ICRC too.
+        let kind = if transmit.is_repeat { Payload::Fleeting } else { Payload::Steady };
+        let mut memory = Spans::new();
+        match rules.local_memory(pass, &transmit.handle, transmit.bytes.clone(), &mut memory) {
+            Some(()) => outbox.push(&transmit.packet, memory.pieces(), kind),
+            None => requester.take_back(&transmit),
+        }
+    }
+}
+
+/// Copies what a response has fetched to those bytes of its request. Returns false if it may not.
+#[inline]
+pub fn land(rules: &Rules, outgoing: &Outgoing, bytes: Range<u32>, packet: &Packet, payload: &[u8]) -> bool {
+    let (pass, mut memory) = (rules.qp.node.pass(), Spans::new());
+    let is_allowed = rules.local_memory(&pass, outgoing, bytes, &mut memory).is_some();
+    match packet.body {
+        _ if !is_allowed => {}
+        Body::AtomicResponse { original, .. } => memory.scatter_bytes(&original.to_ne_bytes()),
+        _ => memory.scatter_bytes(payload),
+    }
+    is_allowed
+}
+
+/// Completes the sends that have ended, and gives the failure of the last if it had one.
+#[inline]
+pub fn complete(requester: &mut Requester<Outgoing>, rules: &mut Rules) -> Option<Failure> {
+    while !rules.has_failed_send() {
+        let Err(failure) = requester.poll_outcome()? else {
+            rules.complete_oldest();
+            continue;
+        };
+        rules.fail_oldest(match failure {
+            Failure::RetryExceeded => Status::RetryExceeded,
+            Failure::RnrRetryExceeded => Status::RnrRetryExceeded,
+            Failure::Refused(nak) => nak.into(),
+            Failure::BadResponse => Status::BadResponse,
+            Failure::LocalMemory => Status::LocalProtection,
+        });
+        return Some(failure);
+    }
+    None
+}
+
+/// A UC send is complete as soon as its bytes have left its memory.
+pub fn send_unreliably(terms: &Terms, psn: &mut Psn, route: &Route, rules: &mut Rules) {
+    while let Some(outgoing) = rules.next_outgoing() {
+        if has_good_memory(rules, &outgoing) && send_whole(terms, psn, route, rules, &outgoing).is_some() {
+            rules.issue(&outgoing);
+            rules.complete_oldest();
+        } else {
+            rules.doom_outgoing(Status::LocalProtection);
+        }
+    }
+}
+
+fn send_whole(terms: &Terms, psn: &mut Psn, route: &Route, rules: &Rules, outgoing: &Outgoing) -> Option<()> {
+    let (pass, mut stage) = (rules.qp.node.pass(), Stage::take());
+    let mut outbox = Outbox::new(&mut stage, route);
+    for nth in 0..terms.packets_for(outgoing.message.length) {
+        let ((packet, bytes), mut memory) =
+            (terms.request(&outgoing.message, nth..nth + 1, *psn), Spans::new());
+        rules.local_memory(&pass, outgoing, bytes, &mut memory)?;
+        outbox.push(&packet, memory.pieces(), Payload::Steady);
+        *psn = psn.plus(1);
+    }
+    Some(())
+}
+
+/// Pages are not pinned. Checking them is a system call, which a short SEND or WRITE cannot afford.
+#[inline]
+fn has_good_memory(rules: &Rules, outgoing: &Outgoing) -> bool {
+    const UNCHECKED_BYTES: u32 = 16 << 10;
+    let (pass, mut memory, message) = (rules.qp.node.pass(), Spans::new(), &outgoing.message);
+    let is_short = matches!(message.operation, Operation::Send(_) | Operation::Write(..))
+        && message.length <= UNCHECKED_BYTES;
+    rules.local_memory(&pass, outgoing, 0..message.length, &mut memory).is_some()
+        && (is_short || memory.are_mapped())
+}
