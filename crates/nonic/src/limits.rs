@@ -16,7 +16,7 @@ pub const QUEUE_DEPTH: u32 = 1 << 15;
 pub const SGES: u32 = nonic_os::span::MAX_SPANS as u32;
 pub const INLINE_BYTES: u32 = 1024;
 /// READs and atomics that one QP may have outstanding, in either role.
-pub const OUTSTANDING_READS: u8 = 16;
+pub const OUTSTANDING_READS: u8 = nonic_proto::transport::OUTSTANDING_READS;
 pub const REGION_BYTES: u64 = 1 << 47;
 pub const MESSAGE_BYTES: u32 = 1 << 31;
 pub const COMPLETION_VECTORS: u32 = 16;

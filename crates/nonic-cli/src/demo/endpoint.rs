@@ -1,6 +1,6 @@
 //! One process's side of the demo: a connected QP, a word to receive into, and a buffer.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -27,10 +27,14 @@ pub struct Listener {
 
 pub fn listen(settings: &Settings) -> Result<Listener> {
     let (device, channel, id) = open(settings)?;
-    id.bind((Ipv4Addr::LOCALHOST, 0).into())?;
+    id.bind(own_address(&device, 0))?;
     id.listen()?;
     let port = id.route()?.local.map_or(0, |address| address.port());
     Ok(Listener { device, channel, _id: id, port })
+}
+
+fn own_address(device: &Device, port: u16) -> SocketAddr {
+    (device.port().gids()[1].to_ip(), port).into()
 }
 
 impl Listener {
@@ -67,9 +71,9 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    pub fn call(settings: &Settings, leader: SocketAddr) -> Result<Self> {
+    pub fn call(settings: &Settings, port: u16) -> Result<Self> {
         let (device, channel, id) = open(settings)?;
-        id.resolve_address(None, leader)?;
+        id.resolve_address(None, own_address(&device, port))?;
         next_event(&channel)?;
         id.resolve_route()?;
         next_event(&channel)?;

@@ -3,7 +3,6 @@
 mod endpoint;
 
 use std::io::{self, Write};
-use std::net::Ipv4Addr;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -30,7 +29,7 @@ pub fn run(flags: &Flags, call: Option<u16>) -> Result<(), Failure> {
         second.envs(flags.variables()?);
         return lead(&settings, second);
     };
-    follow(&Endpoint::call(&settings, (Ipv4Addr::LOCALHOST, port).into())?)
+    follow(&Endpoint::call(&settings, port)?)
 }
 
 fn lead(settings: &Settings, mut second: Command) -> Result<(), Failure> {

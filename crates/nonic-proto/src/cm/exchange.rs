@@ -5,15 +5,19 @@ use std::collections::VecDeque;
 use std::mem::discriminant;
 use std::time::{Duration, Instant};
 
-use super::{Call, CommId, Content, Letter, Message, RejectReason, Service, Subject};
+use super::{Call, CommId, Content, Letter, Message, Offer, RejectReason, Rejection, Service, Subject};
 use crate::{Guid, Qpn, Transport};
+
+/// How long a request that finds no listener waits for one. Programs tell their peer to call just
+/// before they listen, and count on the time that an adapter takes to make a QP.
+pub const LISTENER_GRACE: Duration = Duration::from_millis(250);
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 /// Linux forgets a service request once it has answered, and would take a hasty repeat for a new one.
 const FIRST_SERVICE_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// How long a peer may say nothing at all. Each MRA begins it again.
-pub const PATIENCE: Duration = Duration::from_secs(15);
+const PATIENCE: Duration = Duration::from_secs(15);
 
 pub struct Exchange {
     own: CommId,
@@ -38,6 +42,7 @@ struct Unanswered {
     pause: Duration,
     next: Instant,
     gives_up: Instant,
+    is_repeated: bool,
 }
 
 impl Exchange {
@@ -126,9 +131,15 @@ impl Exchange {
             (self.transport.is_connected(), self.is_active && self.peer.is_none());
         match letter.content {
             _ if !is_from_peer => None,
+            Content::Reject(Rejection { reason: RejectReason::InvalidServiceId, .. }, ..)
+            | Content::ServiceReply(_, Err(Rejection { reason: RejectReason::InvalidServiceId, .. }))
+                if is_calling && self.tries_again(now) =>
+            {
+                None
+            }
             Content::Reply(offer, _) if is_calling && is_connected && self.answer.is_none() => {
                 (self.peer, self.peer_qpn, self.unanswered) = (Some(letter.sender), Some(offer.qpn), None);
-                Some(Message::Reply(super::Offer { transport: self.transport, ..offer }))
+                Some(Message::Reply(Offer { transport: self.transport, ..offer }))
             }
             Content::Reply(..) if is_calling && is_connected => {
                 self.letters.push_back(letter.refusal(RejectReason::InvalidCommId, self.guid));
@@ -164,6 +175,12 @@ impl Exchange {
         }
     }
 
+    /// Nobody listens. Returns whether the request is to be sent once more before that is believed.
+    pub fn tries_again(&mut self, now: Instant) -> bool {
+        let first = self.unanswered.as_mut().filter(|unanswered| !unanswered.is_repeated);
+        first.map(|first| first.next = first.next.min(now + LISTENER_GRACE)).is_some()
+    }
+
     /// No request or reply of this end's needs to be sent again, as when data has outrun the RTU.
     pub fn end_handshake(&mut self) {
         self.unanswered.take_if(|unanswered| !unanswered.is_disconnect());
@@ -190,7 +207,7 @@ impl Exchange {
             return self.give_up();
         }
         unanswered.pause = LONGEST_PAUSE.min(2 * unanswered.pause);
-        unanswered.next = now + unanswered.pause;
+        (unanswered.next, unanswered.is_repeated) = (now + unanswered.pause, true);
         self.letters.push_back(unanswered.letter.clone());
         false
     }
@@ -227,7 +244,13 @@ impl Exchange {
             if self.transport.is_connected() { FIRST_PAUSE } else { FIRST_SERVICE_PAUSE },
         );
         self.letters.push_back(letter.clone());
-        self.unanswered = Some(Unanswered { letter, pause, next: now + pause, gives_up: now + PATIENCE });
+        self.unanswered = Some(Unanswered {
+            letter,
+            pause,
+            next: now + pause,
+            gives_up: now + PATIENCE,
+            is_repeated: false,
+        });
     }
 
     fn letter(&self, content: Content) -> Letter {

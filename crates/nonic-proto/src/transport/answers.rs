@@ -5,8 +5,10 @@ use std::collections::VecDeque;
 use super::{Body, Msn, Packet, Position, Target, Terms};
 use crate::Psn;
 
-/// The most READs and atomics that any requester may have outstanding.
-const DEPTH: usize = 16;
+/// The most READs and atomics that a requester may have outstanding. Programs such as perftest
+/// apply their peer's limit to their own QP, so this is as high as Soft-RoCE's.
+pub const OUTSTANDING_READS: u8 = 128;
+const DEPTH: usize = OUTSTANDING_READS as usize;
 
 #[derive(Default)]
 pub struct Answers {
@@ -53,7 +55,7 @@ impl Answers {
 
     /// A stale duplicate may still be waiting, which is not the requester's fault.
     pub fn is_full(&self) -> bool {
-        self.owed.iter().filter(|owed| !owed.is_repeat).count() >= DEPTH
+        self.owed.len() >= DEPTH && self.owed.iter().filter(|owed| !owed.is_repeat).count() >= DEPTH
     }
 
     pub fn owe(&mut self, owed: Owed) {

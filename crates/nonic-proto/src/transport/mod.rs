@@ -12,7 +12,7 @@ mod retry_clock;
 mod terms;
 mod window;
 
-pub use answers::Answer;
+pub use answers::{Answer, OUTSTANDING_READS};
 pub use drops::{Discard, Drops, SuspectPeers};
 pub use last_word::LastWord;
 pub use packet::{Body, Msn, Packet, Position, Syndrome, Target};

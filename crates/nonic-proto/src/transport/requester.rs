@@ -121,7 +121,10 @@ impl<H: Copy> Requester<H> {
     /// several requests, so that its responses stay within the window.
     fn end_of_fetch(&mut self, message_end: u64) -> Option<u64> {
         let depth = u32::from(self.terms.initiator_depth.max(1));
-        let earlier = self.fetches.iter().find(|fetch| fetch.contains(&self.cursor)).map(|fetch| fetch.end);
+        let earlier = self
+            .fetches
+            .get(self.fetches.partition_point(|fetch| fetch.end <= self.cursor))
+            .map(|fetch| fetch.end);
         let end =
             earlier.unwrap_or(message_end.min(self.cursor + u64::from(self.window.read_packets(depth))));
         let has_room = end <= self.window_end() || self.cursor == self.done;

@@ -134,7 +134,7 @@ fn draw_terms(random: &mut Random) -> Terms {
         retry_count: RetryCount::saturating(random.pick(&[0, 2, 7, 7, 7, 7, 7, 7])),
         rnr_retry: RnrRetry::saturating(random.pick(&[0, 3, 7, 7, 7])),
         rnr_timer: RnrTimer::new(random.pick(&[6, 12, 18])).unwrap(),
-        initiator_depth: random.pick(&[0, 1, 2, 16]),
+        initiator_depth: random.pick(&[0, 1, 2, 16, 128]),
     }
 }
 

@@ -148,7 +148,9 @@ impl Id {
         let kind = if self.device.port().has_address(destination.ip()) {
             // A host reaches each of its own addresses from that same address.
             if let Some(local) = state.local.as_mut().filter(|local| local.ip().is_unspecified()) {
-                local.set_ip(if destination.ip().is_loopback() { loopback } else { destination.ip() });
+                let is_by_loopback =
+                    destination.ip().is_loopback() && self.device.port().has_address(loopback);
+                local.set_ip(if is_by_loopback { loopback } else { destination.ip() });
             }
             (state.stage, state.remote) = (Stage::AddressResolved, Some(destination));
             EventKind::AddressResolved

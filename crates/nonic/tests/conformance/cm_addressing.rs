@@ -6,6 +6,7 @@ use crate::harness::cm::*;
 use crate::harness::*;
 
 on_every_link![
+    a_call_that_comes_just_before_its_listener_finds_it,
     port_zero_gets_a_free_port,
     a_port_has_one_holder_in_each_space_until_it_lets_go,
     ids_that_all_ask_can_share_a_port_but_not_listen_on_it,
@@ -93,10 +94,15 @@ fn a_listener_can_do_nothing_else(bed: &Testbed) {
 
 fn an_address_that_no_port_has_can_be_neither_bound_nor_resolved(bed: &Testbed) {
     let member = bed.member();
-    let vacant = SocketAddr::new(member.vacant_gid().to_ip(), 7471);
+    let vacant = SocketAddr::new(member.route_to_nobody().destination.to_ip(), 7471);
     assert_refused(bound(&member, vacant, &[]), Errno::ADDRNOTAVAIL);
     let id = member.cm_id(Rc);
-    id.resolve_address(None, vacant).unwrap();
+    // On a wire, only the want of a route is known this early.
+    let no_route = SocketAddr::new(
+        if vacant.is_ipv4() { [0xfd00, 0, 0, 0, 0, 0, 0, 1].into() } else { [127, 0, 0, 9].into() },
+        7471,
+    );
+    id.resolve_address(None, if bed.is_wire() { no_route } else { vacant }).unwrap();
     expect_event!(id, AddressError(_));
     assert_refused(id.resolve_route(), Errno::INVAL);
 }
@@ -153,4 +159,18 @@ fn an_ids_unread_events_go_with_it(bed: &Testbed) {
     drop(doomed);
     expect_event!(kept, AddressResolved);
     assert!(!kept.has_event());
+}
+
+/// A stall of the test's own can outlast the grace, so one success in several is asked for.
+fn a_call_that_comes_just_before_its_listener_finds_it(bed: &Testbed) {
+    let (near, far) = bed.members();
+    let finds_it = |_| {
+        let late = bound(&far, (far.ip(), 0), &[]).unwrap();
+        let early = near.call(&late);
+        pause();
+        late.listen().unwrap();
+        until("a request or a refusal", || (late.has_event() || early.id.has_event()).then_some(()));
+        late.has_event()
+    };
+    assert!((0..20).any(finds_it));
 }

@@ -116,7 +116,10 @@ fn a_failed_handshake_lets_go_of_the_qp(bed: &Testbed) {
 fn completion_events_wait_for_established_or_establish(bed: &Testbed) {
     let ends = Unfinished::on(bed).exchange();
     ends.a_events.assert_no_event();
-    ends.b_events.assert_no_event();
+    // On a wire, data that arrives is as good as the last word.
+    if !bed.is_wire() {
+        ends.b_events.assert_no_event();
+    }
     ends.active.establish().unwrap();
     ends.a_events.assert_event();
     ends.b_events.assert_event();
@@ -143,7 +146,9 @@ fn data_before_the_last_word_can_establish_and_still_comes_second(bed: &Testbed)
     let (near, listener) = (bed.member(), bed.member().listener(Rc));
     for _ in 0..20 {
         let ends = Unfinished::new(&near, &listener).exchange();
-        ends.passive.id.notify_data_arrived().unwrap();
+        if !bed.is_wire() {
+            ends.passive.id.notify_data_arrived().unwrap();
+        }
         ends.b_events.assert_event();
         assert!(ends.passive.id.has_event());
         assert_refused(ends.passive.id.notify_data_arrived(), Errno::ISCONN);

@@ -75,7 +75,7 @@ fn queues_that_share_a_cq_each_keep_their_order(bed: &Testbed) {
 fn options_beyond_the_limits_are_refused(bed: &Testbed) {
     let member = bed.member();
     let good = CqOptions { capacity: 1, vector: limits::COMPLETION_VECTORS - 1, ..CqOptions::default() };
-    let foreign = CompletionChannel::new(&Member::open(member.device.clone()).context).ok();
+    let foreign = CompletionChannel::new(&member.with_other_context().context).ok();
     for bad in [
         CqOptions { capacity: 0, ..good.clone() },
         CqOptions { capacity: limits::CQ_ENTRIES + 1, ..good.clone() },

@@ -57,7 +57,7 @@ fn the_header_and_the_payload_can_go_to_different_pieces(bed: &Testbed) {
 fn the_routing_header_describes_the_packet(bed: &Testbed) {
     let (a, b) = bed.pair(Ud);
     let (source, target, is_roce) = (a.buffer(101), b.buffer(200), a.port().link() == Link::Roce);
-    for (index, is_tagged) in [(0, false), (0, true), (1, false), (1, true)] {
+    for (index, is_tagged) in bed.gid_indices().flat_map(|index| [(index, false), (index, true)]) {
         let mut to = Destination { vector: a.global_vector_to(&b, index), ..a.address_of(&b) };
         let route = to.vector.global.as_mut().unwrap();
         (route.traffic_class, route.flow_label, route.hop_limit) = (0x68, 0x1_2345, 33);
@@ -78,7 +78,7 @@ fn the_routing_header_describes_the_packet(bed: &Testbed) {
             let sum: u32 = ip.chunks(2).map(|pair| u32::from(pair[0]) << 8 | u32::from(pair[1])).sum();
             assert_eq!(sum % 0xffff, 0, "the checksum");
         } else {
-            assert_eq!(grh[..4], [0x66, 0x81, 0x23, 0x45]);
+            assert_eq!(grh[..4], if bed.is_wire() { [0x66, 0x80, 0, 0] } else { [0x66, 0x81, 0x23, 0x45] });
             assert_eq!(grh[4..8], [length.to_be_bytes(), [if is_roce { 17 } else { 0x1b }, 33]].concat());
             assert_eq!(grh[8..], [from.0, onto.0].concat());
         }
@@ -87,7 +87,7 @@ fn the_routing_header_describes_the_packet(bed: &Testbed) {
 
 fn a_completion_and_its_header_give_the_way_back(bed: &Testbed) {
     let (a, b) = bed.pair(Ud);
-    for vector in [a.vector_to(&b), a.global_vector_to(&b, 0), a.global_vector_to(&b, 1)] {
+    for vector in bed.gid_indices().map(|index| a.global_vector_to(&b, index)).chain([a.vector_to(&b)]) {
         let (asked, answered) = (b.buffer(GRH_BYTES), a.buffer(GRH_BYTES));
         b.receive(0, [asked.all()]);
         a.run(

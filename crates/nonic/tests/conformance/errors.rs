@@ -138,7 +138,9 @@ fn a_bad_remote_key_or_range_is_an_access_violation(bed: &Testbed) {
     for size in FEW_SIZES {
         let (own, target, foreign) = (near.buffer(size), far.buffer(size), far.with_other_pd().buffer(size));
         let good = target.remote(0);
-        let one_byte_over = [write([own.all()], target.remote(1)), read([own.all()], target.remote(1))];
+        // A wire carries a long READ as several, of which only the last is out of bounds.
+        let sink = near.buffer(size);
+        let one_byte_over = [write([own.all()], target.remote(1)), read([sink.all()], target.remote(1))];
         let wholly_wrong = [
             Remote { key: RemoteKey(good.key.0 ^ 1), ..good },
             Remote { key: RemoteKey(good.key.0 ^ 1 << 31), ..good },

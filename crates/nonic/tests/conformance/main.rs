@@ -12,6 +12,7 @@ macro_rules! on_every_link {
             ib => |settings| settings.link = Link::InfiniBand,
             roce => |settings| settings.link = Link::Roce,
             two_copy => |settings| settings.two_copy = Switch(true),
+            wire => |settings| (settings.link, settings.net) = (Link::Roce, crate::harness::new_host()),
         );
     };
     (@table $cases:tt $($link:ident => $configure:expr,)*) => {

@@ -168,7 +168,7 @@ fn an_aborted_list_has_no_effect(bed: &Testbed) {
 
 fn a_qp_takes_its_cqs_and_srq_only_from_its_own_context(bed: &Testbed) {
     let own = bed.member();
-    let (other, options) = (Member::open(own.device.clone()), own.qp_options(Rc));
+    let (other, options) = (own.with_other_context(), own.qp_options(Rc));
     for options in [
         QpOptions { send_cq: other.cq(1), ..options.clone() },
         QpOptions { receive_cq: other.cq(1), ..options.clone() },

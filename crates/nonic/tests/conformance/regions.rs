@@ -151,7 +151,7 @@ fn a_refused_reregistration_leaves_the_region_as_it_was(bed: &Testbed) {
     for (change, refusal) in [
         (Reregistration { access: Some(Access::REMOTE_WRITE), ..Default::default() }, Errno::INVAL),
         (Reregistration { extent: Some(gone), ..Default::default() }, Errno::FAULT),
-        (Reregistration { pd: Some(Member::open(b.device.clone()).pd), ..Default::default() }, Errno::INVAL),
+        (Reregistration { pd: Some(b.with_other_context().pd), ..Default::default() }, Errno::INVAL),
     ] {
         assert_refused(reregister(target.region(), change), refusal);
     }

@@ -24,7 +24,7 @@ on_every_link![
 fn a_send_fills_the_front_of_its_receive(bed: &Testbed) {
     for transport in [Rc, Uc] {
         let (a, b) = bed.pair(transport);
-        for size in SIZES {
+        for size in bed.lossless(transport, SIZES) {
             let (source, target) = (a.buffer(size + 3), b.buffer(size + 64));
             b.receive(size as u64, [target.sge(5, size + 50)]);
             assert_eq!(a.run(send([source.sge(3, size)])).opcode, Opcode::Send);
@@ -68,7 +68,7 @@ fn a_write_with_immediate_data_takes_a_receive_but_not_its_memory(bed: &Testbed)
     for transport in [Rc, Uc] {
         let (a, b) = bed.pair(transport);
         let unused = b.buffer(16);
-        for size in SIZES {
+        for size in bed.lossless(transport, SIZES) {
             let (source, target) = (a.buffer(size + 1), b.buffer(size + 64));
             b.receive(9, [unused.all()]);
             assert_eq!(a.run(write_immediate([source.sge(0, size)], target.remote(7))).opcode, Opcode::Write);
@@ -259,7 +259,7 @@ fn a_qp_can_be_connected_to_itself(bed: &Testbed) {
 
 fn every_link_takes_addresses_by_gid(bed: &Testbed) {
     let (near, far) = bed.members();
-    for index in [0, 1] {
+    for index in bed.gid_indices() {
         let (a, b) = (near.endpoint(Rc), far.endpoint(Rc));
         for (own, peer) in [(&a, &b), (&b, &a)] {
             let vector = own.global_vector_to(peer, index);

@@ -22,7 +22,7 @@ fn flush(a: &Endpoint, b: &Endpoint) {
 
 fn a_write_lands_at_its_address(bed: &Testbed) {
     let (a, b) = bed.pair(Uc);
-    for size in SIZES {
+    for size in bed.lossless(Uc, SIZES) {
         let (source, target) = (a.buffer(size + 1), b.buffer(size + 9));
         a.run(write([source.sge(1, size)], target.remote(3)));
         flush(&a, &b);
@@ -32,7 +32,7 @@ fn a_write_lands_at_its_address(bed: &Testbed) {
 
 fn a_send_with_no_receive_is_dropped_whole(bed: &Testbed) {
     let (a, b) = bed.pair(Uc);
-    for size in FEW_SIZES {
+    for size in bed.lossless(Uc, FEW_SIZES) {
         let lost = a.buffer(size);
         a.run(send([lost.all()]));
         flush(&a, &b);
@@ -44,7 +44,7 @@ fn a_send_with_no_receive_is_dropped_whole(bed: &Testbed) {
 /// Specification, 9.9.3.1, class D.
 fn a_forbidden_write_is_dropped_and_the_responder_carries_on(bed: &Testbed) {
     let (a, b) = bed.pair(Uc);
-    for size in FEW_SIZES {
+    for size in bed.lossless(Uc, FEW_SIZES) {
         let (source, closed) = (a.buffer(size), b.buffer_with(size, Access::LOCAL_WRITE));
         b.receive(5, []);
         a.run(write([source.all()], closed.remote(0)));

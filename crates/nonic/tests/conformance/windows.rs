@@ -158,7 +158,9 @@ fn a_key_sent_behind_its_bind_is_good_on_arrival(bed: &Testbed) {
 
 fn a_send_with_invalidate_closes_the_window_after_earlier_writes(bed: &Testbed) {
     let (near, far) = bed.members();
-    for (transport, size) in [Rc, Uc].into_iter().flat_map(|t| FEW_SIZES.map(|size| (t, size))) {
+    for (transport, size) in
+        [Rc, Uc].into_iter().flat_map(|t| bed.lossless(t, FEW_SIZES).map(move |size| (t, size)))
+    {
         let scene = Scene::new(near.pair(&far, transport), Type2, Access::REMOTE_WRITE);
         let (a, b, tag) = (&scene.a, &scene.b, Tag::Invalidate(scene.key));
         let (message, room) = (a.buffer(size), b.buffer(size));

@@ -6,7 +6,10 @@ mod remote;
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::time::Instant;
 
-use nonic_proto::cm::{CommId, Command, Connection, Message, Offer, Output, Phase, RejectReason, Silence};
+use nonic_proto::cm::{
+    CommId, Command, Connection, LISTENER_GRACE, Message, Offer, Output, Phase, PortSpace, RejectReason,
+    Silence,
+};
 use nonic_proto::{Guid, Transport};
 
 use self::correspondence::Correspondence;
@@ -26,10 +29,20 @@ pub struct Connections {
     timers: BTreeSet<(Instant, EndKey)>,
     in_transit: VecDeque<(EndKey, Message)>,
     notices: VecDeque<(ProcessId, Notice)>,
+    /// Those that have found no listener yet.
+    early_calls: Vec<LocalCall>,
     guid: Guid,
     abroad: Correspondence,
     /// How many requests from other hosts each process has yet to act on.
     backlogs: HashMap<ProcessId, usize>,
+}
+
+struct LocalCall {
+    caller: EndKey,
+    space: PortSpace,
+    path: Path,
+    offer: Offer,
+    gives_up: Instant,
 }
 
 #[derive(Clone, Copy)]
@@ -60,6 +73,7 @@ impl Connections {
             timers: BTreeSet::new(),
             in_transit: VecDeque::new(),
             notices: VecDeque::new(),
+            early_calls: Vec::new(),
             guid,
             abroad: Correspondence::default(),
             backlogs: HashMap::new(),
@@ -96,18 +110,47 @@ impl Connections {
         let (space, _) =
             end.port.filter(|_| end.connection.is_none() && !end.is_listening).ok_or(Refusal::WrongState)?;
         end.connection = Some(Connection::active(offer.transport));
-        let outcome = match path.wire {
-            Some(wire) => self.call_abroad(key, space, path, wire, offer, now),
-            None => self
-                .listener_for(self.ports.listener(space, path.remote), offer.transport)
-                .map(|listener| Peer::Here(self.spawn(listener, Peer::Here(key), path.reversed(), offer))),
-        };
-        match outcome {
-            Ok(peer) => self.end(key)?.peer = Some(peer),
-            Err(reason) => self.in_transit.push_back((key, Message::Reject(reason.into()))),
+        match path.wire {
+            Some(wire) => {
+                let peer = self.call_abroad(key, space, path, wire, offer, now);
+                self.introduce(key, peer);
+            }
+            None => self.call_here(
+                LocalCall { caller: key, space, path, offer, gives_up: now + LISTENER_GRACE },
+                now,
+            ),
         }
         self.carry(now);
         Ok(Phase::Opening)
+    }
+
+    fn call_here(&mut self, call: LocalCall, now: Instant) {
+        let listener = self.ports.listener(call.space, call.path.remote);
+        if listener.is_none() && now < call.gives_up {
+            return self.early_calls.push(call);
+        }
+        let LocalCall { caller, path, offer, .. } = call;
+        let listener = self.listener_for(listener, offer.transport);
+        let peer = listener
+            .map(|listener| Peer::Here(self.spawn(listener, Peer::Here(caller), path.reversed(), offer)));
+        self.introduce(caller, peer);
+    }
+
+    fn repeat_early_calls(&mut self, now: Instant) {
+        for call in std::mem::take(&mut self.early_calls) {
+            let connection = self.end(call.caller).ok().and_then(|end| end.connection.as_ref());
+            if connection.is_some_and(|connection| connection.phase().is_handshake()) {
+                self.call_here(call, now);
+            }
+        }
+        self.carry(now);
+    }
+
+    fn introduce(&mut self, caller: EndKey, peer: Result<Peer, RejectReason>) {
+        match peer {
+            Ok(peer) => self.end(caller).into_iter().for_each(|end| end.peer = Some(peer)),
+            Err(reason) => self.in_transit.push_back((caller, Message::Reject(reason.into()))),
+        }
     }
 
     fn listener_for(
@@ -163,6 +206,7 @@ impl Connections {
     }
 
     pub fn expire(&mut self, now: Instant) {
+        self.repeat_early_calls(now);
         while self.timers.first().is_some_and(|(due, _)| *due <= now)
             && let Some((_, key)) = self.timers.pop_first()
         {

@@ -160,18 +160,21 @@ impl Connections {
     /// The network has sent one of this host's letters back.
     pub fn handle_bounce(&mut self, route: Route, letter: &Letter, errno: Errno, now: Instant) {
         let Some(key) = self.abroad.end_of(letter.sender, route.peer) else { return };
-        if self.abroad.with(letter.sender, |exchange| exchange.is_waiting_on(letter) && exchange.give_up())
-            != Some(true)
-        {
-            return;
+        // The host is there, and nothing on it speaks RoCE. So nothing listens.
+        let has_no_listener = errno == Errno::CONNREFUSED && matches!(letter.content, Content::Request(_));
+        let ends = |exchange: &mut Exchange| {
+            exchange.is_waiting_on(letter)
+                && !(has_no_listener && exchange.tries_again(now))
+                && exchange.give_up()
+        };
+        if self.abroad.with(letter.sender, ends) == Some(true) {
+            _ = self.drive(key, now, |connection| match has_no_listener {
+                true => {
+                    connection.handle_message(Message::Reject(RejectReason::InvalidServiceId.into()), now)
+                }
+                false => connection.handle_silence(Silence::NoHost, now),
+            });
         }
-        _ = self.drive(key, now, |connection| match (errno, &letter.content) {
-            // The host is there, and nothing on it speaks RoCE. So nothing listens.
-            (Errno::CONNREFUSED, Content::Request(_)) => {
-                connection.handle_message(Message::Reject(RejectReason::InvalidServiceId.into()), now)
-            }
-            _ => connection.handle_silence(Silence::NoHost, now),
-        });
     }
 
     pub fn poll_letter(&mut self) -> Option<(Route, Letter)> {

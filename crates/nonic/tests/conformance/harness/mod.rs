@@ -2,6 +2,7 @@
 
 pub mod cm;
 mod endpoint;
+mod hosts;
 mod memory;
 mod request;
 
@@ -14,9 +15,10 @@ use std::time::{Duration, Instant};
 pub use nonic::raw::Transport::{Rc, Uc, Ud};
 pub use nonic::raw::*;
 pub use nonic::settings::Link;
-use nonic::settings::Settings;
+use nonic::settings::{Net, Settings};
 
 pub use self::endpoint::*;
+pub use self::hosts::new_host;
 pub use self::memory::*;
 pub use self::request::*;
 
@@ -47,19 +49,31 @@ impl Testbed {
         Self(settings)
     }
 
-    /// Joins the fabric as another process would.
+    pub fn is_wire(&self) -> bool {
+        self.0.net != Net::Off
+    }
+
+    /// The GID indices by which members reach each other. The link-local GID stays on its host.
+    pub fn gid_indices(&self) -> std::ops::Range<u8> {
+        self.is_wire().into()..2
+    }
+
+    /// Those of `sizes` that are sure to arrive. A long UC message can overflow a stock socket buffer.
+    pub fn lossless(
+        &self,
+        transport: Transport,
+        sizes: impl IntoIterator<Item = usize>,
+    ) -> impl Iterator<Item = usize> {
+        sizes.into_iter().filter(move |size| !self.is_wire() || transport == Rc || *size <= 64 * KIB)
+    }
+
+    /// Joins the fabric as another process would. On a wire, that is on a host of its own.
     pub fn member(&self) -> Member {
-        let device = until("the fabric's agent", || {
-            if let Ok(agent) = Agent::bind(self.0.fabric_id()) {
-                thread::spawn(move || agent.run(AGENT_IDLE));
-            }
-            match Device::open(&self.0) {
-                // The agent had been idle, and has just ended.
-                Err(error) if error.errno() == Errno::NODEV => None,
-                opened => Some(opened.unwrap()),
-            }
-        });
-        Member::open(device)
+        let mut settings = self.0.clone();
+        if self.is_wire() {
+            settings.net = new_host();
+        }
+        Member::join(settings)
     }
 
     pub fn members(&self) -> (Member, Member) {
@@ -78,12 +92,33 @@ pub struct Member {
     pub device: Arc<Device>,
     pub context: Arc<Context>,
     pub pd: Arc<Pd>,
+    pub settings: Settings,
 }
 
 impl Member {
-    pub fn open(device: Arc<Device>) -> Self {
+    fn join(settings: Settings) -> Self {
+        let device = until("the fabric's agent", || {
+            if let Ok(agent) = Agent::bind(settings.fabric_id().unwrap()) {
+                thread::spawn(move || agent.run(AGENT_IDLE));
+            }
+            match Device::open(&settings) {
+                // The agent had been idle, and has just ended.
+                Err(error) if error.errno() == Errno::NODEV => None,
+                opened => Some(opened.unwrap()),
+            }
+        });
         let context = Context::new(&device).unwrap();
-        Self { pd: Pd::new(&context).unwrap(), context, device }
+        Self { pd: Pd::new(&context).unwrap(), context, device, settings }
+    }
+
+    /// Another process on the same host.
+    pub fn neighbour(&self) -> Self {
+        Self::join(self.settings.clone())
+    }
+
+    pub fn with_other_context(&self) -> Self {
+        let context = Context::new(&self.device).unwrap();
+        Self { pd: Pd::new(&context).unwrap(), context, ..self.clone() }
     }
 
     pub fn with_other_pd(&self) -> Self {
@@ -121,14 +156,23 @@ impl Member {
         AddressVector { port: 1, lid: peer.port().lid(), global: Some(route), ..AddressVector::default() }
     }
 
-    /// A link-local GID that no port has.
-    pub fn vacant_gid(&self) -> Gid {
-        Gid::link_local(Guid(self.port().guid().0 ^ 1))
+    /// A route to a GID that no port has.
+    pub fn route_to_nobody(&self) -> GlobalRoute {
+        match self.settings.net {
+            Net::Off => GlobalRoute {
+                destination: Gid::link_local(Guid(self.port().guid().0 ^ 1)),
+                ..GlobalRoute::default()
+            },
+            _ => GlobalRoute {
+                destination: hosts::new_address().into(),
+                source_index: 1,
+                ..GlobalRoute::default()
+            },
+        }
     }
 
     pub fn vector_to_nobody(&self) -> AddressVector {
-        let route = GlobalRoute { destination: self.vacant_gid(), ..GlobalRoute::default() };
-        let global = (self.port().link() != Link::InfiniBand).then_some(route);
+        let global = (self.port().link() != Link::InfiniBand).then(|| self.route_to_nobody());
         AddressVector { port: 1, lid: Lid(0x1234), global, ..AddressVector::default() }
     }
 
