@@ -46,3 +46,19 @@ fn output_that_is_lost_is_a_failure() {
     let line = Sandbox::new().shell(r#""$0" env >/dev/full"#).fails_with(125);
     assert!(line.starts_with("cannot write the output"), "{line}");
 }
+
+#[test]
+fn an_address_is_taken_as_people_write_it() {
+    let sandbox = Sandbox::new();
+    for (typed, meant) in [
+        (" 10.0.0.5 ", "10.0.0.5"),
+        ("10.0.0.5/24", "10.0.0.5"),
+        ("::FFFF:10.0.0.5", "10.0.0.5"),
+        ("[FD00::0:1]", "fd00::1"),
+        ("enP1s0.7", "enP1s0.7"),
+        ("None", "off"),
+    ] {
+        let script = format!(r#"eval "$("$0" env --net '{typed}')" && echo "$NONIC_NET""#);
+        assert_eq!(sandbox.shell(&script).succeeds(), format!("{meant}\n"));
+    }
+}

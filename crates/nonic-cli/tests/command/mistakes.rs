@@ -17,6 +17,12 @@ fn a_bad_command_line_gets_one_line() {
         ("run --link token-ring -- true", r#"--link: "token-ring" is not a supported link"#),
         ("run --device-name ../x -- true", r#"--device-name: "../x" is not a device name"#),
         ("run --two-copy=maybe -- true", r#"--two-copy: "maybe" is not on or off"#),
+        ("run --net 192.0.2.200 -- true", "192.0.2.200 is not an address of this host: give --net one of"),
+        ("run --net nosuch0 -- true", r#"this host has no interface "nosuch0""#),
+        ("run --net 10.0.0.256 -- true", r#"--net: "10.0.0.256" is not an IP address"#),
+        ("run --net 0.0.0.0 -- true", r#"--net: "0.0.0.0" is not one address of this host"#),
+        ("run --net fe80::1 -- true", r#"--net: "fe80::1" is not an address that can be used"#),
+        ("run --net lo --link ib -- true", "an InfiniBand link stays on one host"),
         ("env --format yaml", r#"--format: "yaml" is not one of shell, docker"#),
     ] {
         let line = sandbox.nonic(&[]).args(arguments.split(' ')).fails_with(2);
@@ -27,7 +33,9 @@ fn a_bad_command_line_gets_one_line() {
 #[test]
 fn a_bad_variable_is_named() {
     let sandbox = Sandbox::new();
-    for name in ["NONIC_FABRIC", "NONIC_LINK", "NONIC_DEVICE_NAME", "NONIC_TWO_COPY", "NONIC_NO_PTRACER"] {
+    for name in
+        ["NONIC_FABRIC", "NONIC_LINK", "NONIC_NET", "NONIC_DEVICE_NAME", "NONIC_TWO_COPY", "NONIC_NO_PTRACER"]
+    {
         let line = sandbox.run("true").env(name, "a\x07b").fails_with(2);
         assert!(line.starts_with(&format!(r#"{name}: "a\u{{7}}b" is not"#)), "{line}");
     }

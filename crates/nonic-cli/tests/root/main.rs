@@ -5,5 +5,6 @@ mod support;
 
 mod cache;
 mod isolation;
+mod network;
 
 const NOBODY: u32 = 65534;

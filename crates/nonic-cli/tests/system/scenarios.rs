@@ -20,6 +20,7 @@ programs! {
     guest: BOTH_PATHS,
     seccomp: DEFAULT,
     stopped: BOTH_PATHS,
+    wire: DEFAULT,
 
     absent: DEFAULT,
     acknowledgements: DEFAULT,

@@ -22,6 +22,10 @@ pub fn join_group(address: SocketAddr) -> Result<OwnedFd, Errno> {
     sockopt::set_socket_recv_buffer_size(&socket, BUFFER_BYTES)?;
     set_option(&socket, ip_option(address.ip(), libc::IP_RECVTOS, libc::IPV6_RECVTCLASS), 1)?;
     set_option(&socket, ip_option(address.ip(), libc::IP_RECVTTL, libc::IPV6_RECVHOPLIMIT), 1)?;
+    if address.is_ipv6() {
+        // Adapters and Soft-RoCE leave the UDP checksum at zero, since the ICRC covers more.
+        set_option(&socket, (libc::SOL_UDP, libc::UDP_NO_CHECK6_RX), 1)?;
+    }
     // Without receive offload the packets come one by one.
     _ = set_option(&socket, (libc::SOL_UDP, libc::UDP_GRO), 1);
     net::bind(&socket, &address)?;

@@ -39,6 +39,7 @@ mod cqs;
 mod datagrams;
 mod errors;
 mod limits;
+mod on_the_wire;
 mod ordering;
 mod posting;
 mod progress;

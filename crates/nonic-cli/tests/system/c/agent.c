@@ -1,32 +1,6 @@
 /* The agent comes when it is needed and goes when it is not, and traffic does not depend on it. */
+#include "agents.h"
 #include "cm.h"
-
-#include <glob.h>
-
-/* The name is this scenario's alone, so no other agent can match. */
-static const char *fabric(void)
-{
-	const char *name = MUST(getenv("NONIC_FABRIC"));
-	MUST(strncmp(name, "test-", 5) == 0);
-	return name;
-}
-
-/* Counts the fabric's agents, and leaves the ID of one in `found`. */
-static int count_agents(pid_t *found)
-{
-	glob_t processes;
-	int count = 0;
-	OK(glob("/proc/[0-9]*", 0, NULL, &processes));
-	for (char **process = processes.gl_pathv; *process; process++) {
-		const char *words = file_text("%s/cmdline", *process), *second = words + strnlen(words, 2048) + 1;
-		if (memcmp(second, "agent\0--", 9) == 0 && strstr(second + 9, fabric())) {
-			*found = atoi(basename(*process));
-			count++;
-		}
-	}
-	globfree(&processes);
-	return count;
-}
 
 static pid_t the_agent(void)
 {

@@ -18,7 +18,7 @@ pub use nonic::settings::Link;
 use nonic::settings::{Net, Settings};
 
 pub use self::endpoint::*;
-pub use self::hosts::new_host;
+pub use self::hosts::{new_address, new_host};
 pub use self::memory::*;
 pub use self::request::*;
 
@@ -163,11 +163,7 @@ impl Member {
                 destination: Gid::link_local(Guid(self.port().guid().0 ^ 1)),
                 ..GlobalRoute::default()
             },
-            _ => GlobalRoute {
-                destination: hosts::new_address().into(),
-                source_index: 1,
-                ..GlobalRoute::default()
-            },
+            _ => GlobalRoute { destination: new_address().into(), source_index: 1, ..GlobalRoute::default() },
         }
     }
 

@@ -1,0 +1,132 @@
+/* Processes that are on different hosts, as far as they know, and what becomes of them. */
+#include "agents.h"
+#include "cm.h"
+
+static pid_t leader;
+
+/* Each scenario has loopback addresses of its own. */
+static const char *address_of_host(int host)
+{
+	static char text[INET_ADDRSTRLEN];
+	leader = leader ?: getpid();
+	snprintf(text, sizeof text, "127.%d.%d.%d", 210 + host, leader >> 8 & 0xff, leader & 0xff);
+	return text;
+}
+
+static void move_in(int host)
+{
+	OK(setenv("NONIC_NET", address_of_host(host), true));
+	OK(setenv("TEST_ADDRESS", address_of_host(0), true));
+}
+
+static struct peer spawn_on(int host, void (*play)(int line))
+{
+	move_in(host);
+	struct peer peer = spawn(play);
+	move_in(0);
+	return peer;
+}
+
+static void hold_a_socket(int line)
+{
+	open_end(IBV_QPT_RC);
+	cue(line);
+	await_cue(line);
+}
+
+static void trade_on_each_cue(int line)
+{
+	struct end *end = meet_by_cm(line, false);
+	for (int round = 0; round < 3; round++) {
+		await_cue(line);
+		trade_both_sizes(end, line);
+	}
+}
+
+SCENARIO(traffic_outlives_the_agents_and_then_a_neighbour)
+{
+	struct peer far = spawn_on(1, trade_on_each_cue), neighbour = spawn_on(0, hold_a_socket);
+	await_cue(neighbour.line);
+	struct end *end = meet_by_cm(far.line, true);
+	for (int round = 0; round < 3; round++) {
+		for (pid_t agent; round == 1 && count_agents(&agent) > 0; rest_ms(20))
+			kill(agent, SIGKILL);
+		if (round == 2)
+			kill_peer(neighbour);
+		cue(far.line);
+		trade_both_sizes(end, far.line);
+	}
+	finish(far);
+}
+
+static void vanish_at_the_last_receive(int line)
+{
+	struct end *end = meet(open_end(IBV_QPT_RC), line);
+	post_receive(end);
+	/* It polls for long enough to be left in charge of its ACKs. */
+	for (int polls = 0; ibv_poll_cq(end->receives, 1, &(struct ibv_wc){0}) == 0; polls++)
+		if (polls == 1000)
+			cue(line);
+	_exit(0);
+}
+
+SCENARIOS(the_last_message_is_acknowledged_though_its_receiver_vanishes, 4)
+{
+	struct peer peer = spawn_on(1, vanish_at_the_last_receive);
+	struct end *end = open_end(IBV_QPT_RC);
+	end->timeout = 22;
+	end->retries = 0;
+	meet(end, peer.line);
+	await_cue(peer.line);
+	EQUAL(perform(end, IBV_WR_SEND, SMALL), IBV_WC_SUCCESS);
+	finish(peer);
+}
+
+static void trade_then_wait(int line)
+{
+	trade(meet_by_cm(line, false), line, SMALL);
+	keep_step(line);
+}
+
+SCENARIOS(a_peer_that_is_killed_or_stopped_uses_up_the_retries, 2)
+{
+	struct peer peer = spawn_on(1, trade_then_wait);
+	struct end *end = meet_by_cm(peer.line, true);
+	trade(end, peer.line, SMALL);
+	await_cue(peer.line);
+	if (variant)
+		stop(peer);
+	else
+		kill_peer(peer);
+	EQUAL(perform(end, IBV_WR_RDMA_WRITE, SMALL), IBV_WC_RETRY_EXC_ERR);
+	if (variant)
+		kill_peer(peer);
+	EVENT(end->id, DISCONNECTED);
+}
+
+static int count_descriptors(void)
+{
+	glob_t found;
+	OK(glob("/proc/self/fd/*", 0, NULL, &found));
+	int count = found.gl_pathc;
+	globfree(&found);
+	return count;
+}
+
+static void trade_once(int line)
+{
+	trade(meet(open_end(IBV_QPT_RC), line), line, SMALL);
+}
+
+SCENARIO(closing_the_device_gives_back_its_sockets_and_then_the_port)
+{
+	struct peer peer = spawn_on(1, trade_once);
+	int descriptors = count_descriptors();
+	struct end *end = meet(open_end(IBV_QPT_RC), peer.line);
+	trade(end, peer.line, SMALL);
+	close_end(end);
+	EQUAL(count_descriptors(), descriptors);
+	int plain = socket(AF_INET, SOCK_DGRAM, 0);
+	EVENTUALLY(bind(plain, address(address_of_host(0), htons(4791)), sizeof(struct sockaddr_in)) == 0);
+	finish(peer);
+}
