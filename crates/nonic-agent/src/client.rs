@@ -2,6 +2,7 @@
 
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nonic_os::Errno;
@@ -11,7 +12,7 @@ use nonic_os::sync::Mutex;
 
 use crate::FabricId;
 use crate::messages::{
-    self, Greeting, Hello, Notice, PortFacts, ProcessId, Refusal, Reply, Request, Versions,
+    self, Greeting, Hello, Hint, Notice, PortFacts, ProcessId, Refusal, Reply, Request, Versions,
 };
 
 /// How long a new agent may take to listen, on a machine that is badly overloaded.
@@ -22,9 +23,10 @@ const START_AGAIN: Duration = Duration::from_secs(1);
 
 pub struct Client {
     calls: Mutex<Socket>,
+    hints: Arc<Socket>,
 }
 
-pub struct Notices(Socket);
+pub struct Notices(Arc<Socket>);
 
 pub struct Joined {
     pub client: Client,
@@ -112,8 +114,13 @@ impl Client {
             Greeting::NoCommonVersion(theirs) => Err(JoinError::NoCommonVersion(theirs)),
             Greeting::Full { processes } => Err(JoinError::Full(processes)),
             Greeting::Welcome { process, port, .. } => {
-                let notices = Notices(notices.ok_or(Errno::MFILE)?.into());
-                Ok(Joined { client: Self { calls: Mutex::new(calls) }, notices, process, port })
+                let notices = Notices(Arc::new(notices.ok_or(Errno::MFILE)?.into()));
+                Ok(Joined {
+                    client: Self { calls: Mutex::new(calls), hints: notices.0.clone() },
+                    notices,
+                    process,
+                    port,
+                })
             }
         }
     }
@@ -132,6 +139,10 @@ impl Client {
         };
         let (reply, descriptor) = exchange().map_err(|_| Refusal::AgentLost)?;
         Ok((reply?, descriptor))
+    }
+
+    pub fn hint(&self, hint: &Hint) {
+        _ = self.hints.try_send(&messages::encode(hint));
     }
 
     pub fn leave(&self) {

@@ -14,11 +14,13 @@ impl FabricId {
         Self(name.into())
     }
 
-    /// The fabric of the same name that reaches other hosts from `address`.
-    pub fn at(self, address: IpAddr) -> Self {
+    /// The fabric of the same name that reaches other hosts from `addresses`. Its processes must
+    /// agree on what is local, yet an interface's later addresses come and go.
+    pub fn at(self, addresses: &[IpAddr]) -> Self {
         // A socket's name has no room for all 128 bits.
-        let bits = u128::from_be_bytes(Gid::from(address).0);
-        Self(format!("{}@{:x}", self.0, ((bits >> 64) as u64).rotate_left(29) ^ bits as u64))
+        let bits = addresses.first().map_or(0, |first| u128::from_be_bytes(Gid::from(*first).0));
+        let more = if addresses.len() > 1 { "+" } else { "" };
+        Self(format!("{}@{:x}{more}", self.0, ((bits >> 64) as u64).rotate_left(29) ^ bits as u64))
     }
 
     pub fn as_str(&self) -> &str {

@@ -146,8 +146,8 @@ pub enum Refusal {
     #[error("the fabric's agent has gone")]
     AgentLost,
     #[error(
-        "UDP port 4791 of {0} is taken by nonic programs on another fabric, or by some whose agent was \
-         killed: let them end, or use their --fabric, or another address"
+        "UDP port 4791 of {0} is taken by another fabric: give its programs' --fabric and --net, or let \
+         them end, as they must if its agent was killed"
     )]
     NetHeldByFabric(IpAddr),
     #[error(
@@ -226,8 +226,15 @@ pub enum Notice {
         phase: Phase,
         event: Option<Event>,
     },
-    /// The packets of this peer keep failing their ICRC.
-    BadIcrcs(IpAddr),
+    /// Something that the user should know, and no event can say.
+    Complaint(String),
+}
+
+/// What a process tells the agent without waiting, by the socket that notices come on. It may be lost.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Hint {
+    /// A packet has come for the end's QP. For a passive end that is as good as the RTU.
+    DataArrived(EndId),
 }
 
 pub fn encode(message: &impl Serialize) -> Vec<u8> {

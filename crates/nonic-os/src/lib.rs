@@ -23,6 +23,7 @@ pub mod span;
 pub mod spawn;
 pub mod sync;
 pub mod udp;
+pub mod uninherited;
 pub mod vitals;
 pub mod waiter;
 pub mod wake;

@@ -69,6 +69,10 @@ impl Socket {
             .map(drop)
     }
 
+    pub fn try_send(&self, message: &[u8]) -> Result<(), Errno> {
+        net::send(self, message, SendFlags::NOSIGNAL | SendFlags::DONTWAIT).map(drop)
+    }
+
     /// Gives `CONNRESET` once the other end has closed. A descriptor for which this process has no
     /// room is missing.
     pub fn receive(&self) -> Result<(Vec<u8>, Option<OwnedFd>), Errno> {

@@ -1,6 +1,6 @@
 //! Sleeping until a descriptor is readable, or another thread says to look.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags};
@@ -21,12 +21,12 @@ impl Waiter {
     /// Calls `on_readable` with the place of each of `descriptors` that is.
     pub fn wait<'a>(
         &self,
-        descriptors: impl Iterator<Item = &'a OwnedFd>,
+        descriptors: impl Iterator<Item = BorrowedFd<'a>>,
         timeout: Option<Duration>,
         on_readable: impl FnMut(usize),
     ) {
         let mut polled = vec![PollFd::new(&self.0, PollFlags::IN)];
-        descriptors.for_each(|descriptor| polled.push(PollFd::new(descriptor, PollFlags::IN)));
+        descriptors.for_each(|descriptor| polled.push(PollFd::from_borrowed_fd(descriptor, PollFlags::IN)));
         _ = rustix::event::poll(&mut polled, timeout.and_then(|timeout| timeout.try_into().ok()).as_ref());
         if polled[0].revents().contains(PollFlags::IN) {
             _ = rustix::io::read(&self.0, &mut [0; 8]);

@@ -173,3 +173,15 @@ proptest! {
         prop_assert_eq!(pair.events(), [vec![event], vec![]]);
     }
 }
+
+#[test]
+fn a_reply_that_follows_a_refusal_is_refused_in_turn() {
+    let mut pair = Pair::new(Transport::Rc, Vec::new());
+    let exchange = &mut pair.ends[0].exchange;
+    let request = exchange.poll_letter().unwrap();
+    assert!(exchange.handle(request.refusal(RejectReason::Consumer, Guid(2)), pair.now).is_some());
+    let reply =
+        Letter { sender: CommId(3), ..request.answer(Content::Reply(offer(Transport::Rc, 20), Guid(2))) };
+    assert_eq!(exchange.handle(reply.clone(), pair.now), None);
+    assert_eq!(exchange.poll_letter(), Some(reply.refusal(RejectReason::InvalidCommId, Guid(0))));
+}

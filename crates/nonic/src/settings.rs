@@ -61,7 +61,7 @@ impl Settings {
     pub(crate) fn fabric_at(&self, attachment: Option<&Attachment>) -> FabricId {
         let fabric = FabricId::new(format!("{}/{}", self.link, self.fabric));
         match attachment {
-            Some(attachment) => fabric.at(attachment.addresses[0]),
+            Some(attachment) => fabric.at(&attachment.addresses),
             None => fabric,
         }
     }

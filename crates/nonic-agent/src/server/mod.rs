@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 use nonic_os::Errno;
 use nonic_os::socket::{Listener, Socket};
 use nonic_proto::Lid;
+use nonic_proto::cm::Command;
 use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::process::{Resource, getrlimit, setrlimit};
@@ -24,7 +25,7 @@ use self::network::Network;
 use self::session::Session;
 use crate::FabricId;
 use crate::messages::{
-    self, Greeting, Hello, Notice, PortFacts, ProcessId, Refusal, Reply, Request, Versions,
+    self, Greeting, Hello, Hint, Notice, PortFacts, ProcessId, Refusal, Reply, Request, Versions,
 };
 
 /// The most processes on one fabric, where the agent may have enough descriptors.
@@ -125,6 +126,10 @@ impl Agent {
     fn attend(&mut self, process: ProcessId) {
         let Some(session) = self.sessions.get_mut(&process) else { return };
         session.flush();
+        while let Some(Hint::DataArrived(end)) = session.poll_hint() {
+            // It is refused if the RTU has won the race.
+            _ = self.connections.command((process, end), Command::DataArrived, Instant::now());
+        }
         let outcome = match session.calls().receive() {
             Ok((message, _)) if self.members.contains(process) => self.answer(process, &message),
             Ok((message, arena)) => self.greet(process, &message, arena),
@@ -227,7 +232,9 @@ impl Agent {
     fn deliver(&mut self) {
         self.network.post(&mut self.connections);
         while let Some(peer) = self.network.poll_suspect() {
-            self.sessions.values_mut().for_each(|session| session.notify(&Notice::BadIcrcs(peer)));
+            self.sessions
+                .values_mut()
+                .for_each(|session| session.notify(&Notice::Complaint(nonic_wire::blame_nat(peer))));
         }
         while let Some((process, notice)) = self.connections.poll_notice() {
             if let Some(session) = self.sessions.get_mut(&process) {

@@ -8,7 +8,7 @@ use nonic_os::Errno;
 use nonic_os::socket::Socket;
 use rustix::event::epoll::{self, EventData, EventFlags};
 
-use crate::messages::{self, Notice, ProcessId};
+use crate::messages::{self, Hint, Notice, ProcessId};
 
 /// A process that is dropped for being slower than this simply connects again.
 const HELLO_LIMIT: Duration = Duration::from_secs(10);
@@ -33,7 +33,12 @@ impl Session {
         process: ProcessId,
         epoll: &OwnedFd,
     ) -> Result<(), Errno> {
-        epoll::add(epoll, &notices, EventData::new_u64(process.0.into()), EventFlags::OUT | EventFlags::ET)?;
+        epoll::add(
+            epoll,
+            &notices,
+            EventData::new_u64(process.0.into()),
+            EventFlags::IN | EventFlags::OUT | EventFlags::ET,
+        )?;
         self.notices = Some(notices);
         Ok(())
     }
@@ -44,6 +49,10 @@ impl Session {
 
     pub fn never_greeted(&self, now: Instant) -> bool {
         self.notices.is_none() && now > self.connected + HELLO_LIMIT
+    }
+
+    pub fn poll_hint(&self) -> Option<Hint> {
+        self.notices.as_ref()?.receive().and_then(|(hint, _)| messages::decode(&hint)).ok()
     }
 
     pub fn notify(&mut self, notice: &Notice) {

@@ -17,8 +17,12 @@ const SET_UP: &str = r#"
         [ $host = 1 ] && there= || there=$far
         $there ip address add 10.77.0.$host/24 dev eth0
         $there ip address add fd77::$host/64 dev eth0 nodad
+        $there sh -c "echo 0 >/proc/sys/net/ipv6/conf/eth0/accept_dad"
         $there ip link set lo up
         $there ip link set eth0 up
+    done
+    for there in "" "$far"; do
+        until $there ip address show eth0 | grep -q fe80; do sleep 0.02; done
     done
     run="setpriv --reuid=$NOBODY --regid=$NOBODY --clear-groups ./nonic run --net eth0 --"
     serve() {
@@ -120,11 +124,21 @@ fn a_peer_that_cannot_be_reached_gives_its_cause() {
         r#"
         ! $run rping -c -a 10.99.0.1
         ! $run rping -c -a 10.77.0.9
+        ! $run rping -c -a 10.77.0.2
         $far ip link set eth0 mtu 1500
         serve rping -s
         ! $run rping -c -a 10.77.0.2
         "#,
     );
-    let causes = ["ADDR_ERROR, error -101", "UNREACHABLE, error -113", "REJECTED, error 26"];
+    let causes = [
+        "ADDR_ERROR, error -101",
+        "nonic: this host has no route from 10.77.0.1 to 10.99.0.1",
+        "UNREACHABLE, error -113",
+        "nonic: 10.77.0.9 cannot be reached",
+        "REJECTED, error 8",
+        "nonic: nothing on 10.77.0.2 has UDP port 4791 open",
+        "REJECTED, error 26",
+        "nonic: 10.77.0.2 has a smaller MTU",
+    ];
     assert!(causes.iter().all(|cause| text.contains(cause)), "{text}");
 }

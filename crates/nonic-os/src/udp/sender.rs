@@ -47,6 +47,8 @@ impl Sender {
             libc::IP_PMTUDISC_DO,
         )?;
         sockopt::set_socket_send_buffer_size(&socket, BUFFER_BYTES)?;
+        // Nothing reads it, and a buffer full of strays would have no room for a bounce.
+        refuse_all(&socket)?;
         net::bind(&socket, &SocketAddr::new(address, 0))?;
         Ok(Self { source: net::getsockname(&socket)?.try_into()?, socket })
     }
@@ -113,13 +115,25 @@ impl Sender {
     }
 
     pub fn bounces<'a>(&self, inbox: &'a mut Inbox) -> impl Iterator<Item = Bounce<'a>> + use<'a> {
-        inbox.receive_with(&self.socket, libc::MSG_ERRQUEUE);
+        if !inbox.receive_with(&self.socket, libc::MSG_ERRQUEUE) {
+            // An error that found no room in the queue would keep the socket ready for ever.
+            _ = sockopt::socket_error(&self.socket);
+        }
         let error = ip_option(self.source.ip(), libc::IP_RECVERR, libc::IPV6_RECVERR);
         inbox.merged().filter_map(move |(destination, control, bytes)| {
             let (_, errno) = control.numbers().find(|(kind, errno)| *kind == error && *errno > 0)?;
             Some(Bounce { destination, errno: Errno::from_raw_os_error(errno), bytes })
         })
     }
+}
+
+fn refuse_all(socket: &OwnedFd) -> Result<(), Errno> {
+    let mut keep_nothing = libc::sock_filter { code: libc::BPF_RET as u16, jt: 0, jf: 0, k: 0 };
+    set_option(
+        socket,
+        (libc::SOL_SOCKET, libc::SO_ATTACH_FILTER),
+        libc::sock_fprog { len: 1, filter: &raw mut keep_nothing },
+    )
 }
 
 impl AsFd for Sender {

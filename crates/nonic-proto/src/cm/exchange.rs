@@ -137,7 +137,7 @@ impl Exchange {
             {
                 None
             }
-            Content::Reply(offer, _) if is_calling && is_connected && self.answer.is_none() => {
+            Content::Reply(offer, _) if is_calling && is_connected && self.unanswered.is_some() => {
                 (self.peer, self.peer_qpn, self.unanswered) = (Some(letter.sender), Some(offer.qpn), None);
                 Some(Message::Reply(Offer { transport: self.transport, ..offer }))
             }

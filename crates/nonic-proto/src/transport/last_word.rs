@@ -16,7 +16,7 @@ pub struct LastWord {
     pub qpn: Qpn,
     pub peer: Qpn,
     pub peer_address: IpAddr,
-    /// The PSN that it would have taken next.
+    /// The PSN after that of its last SEND or WRITE packet.
     pub expected: Psn,
     /// How many PSNs before that a duplicate may have.
     pub depth: u16,

@@ -34,6 +34,9 @@ pub struct Responder {
     expected: Psn,
     /// How many PSNs it has used, up to the most that is worth knowing.
     taken: u16,
+    /// Those two, as they were after the last packet of a SEND or a WRITE. An ACK names no later
+    /// PSN, because Linux would complete a READ or an atomic on it, without the data.
+    acknowledged: (Psn, u16),
     msn: Msn,
     arriving: Option<Arriving>,
     answers: Answers,
@@ -58,6 +61,7 @@ impl Responder {
             terms,
             expected: first,
             taken: 0,
+            acknowledged: (first, 0),
             msn: Msn::default(),
             arriving: None,
             answers: Answers::default(),
@@ -129,14 +133,14 @@ impl Responder {
         self.expected = self.expected.plus(packets);
         self.taken = self.taken.saturating_add(packets.try_into().unwrap_or(u16::MAX));
         self.has_told_of_gap = false;
-        // A response acknowledges all that went before it.
-        let needs_ack = match packet.body {
-            Body::Send { position, .. } | Body::Write { position, .. } => {
-                packet.asks_ack || position.is_last() || self.verdict.is_some()
-            }
-            _ => false,
+        let (Body::Send { position, .. } | Body::Write { position, .. }) = packet.body else {
+            // Its response acknowledges all that went before it.
+            self.verdict = None;
+            return;
         };
+        let needs_ack = packet.asks_ack || position.is_last() || self.verdict.is_some();
         self.verdict = needs_ack.then_some((packet.psn, Syndrome::Ack));
+        self.acknowledged = (self.expected, self.taken);
     }
 
     /// Returns how many PSNs the request takes.
@@ -208,7 +212,7 @@ impl Responder {
             // With a PSN from before the first, it is no duplicate, and an ACK would be a lie.
             _ if self.taken < u16::MAX && behind > self.taken.into() => None,
             Body::Send { .. } | Body::Write { .. } => {
-                self.verdict.get_or_insert((self.expected.previous(), Syndrome::Ack));
+                self.verdict.get_or_insert((self.acknowledged.0.previous(), Syndrome::Ack));
                 return Err(Discard::Duplicate);
             }
             Body::Read(rest) if self.terms.packets_for(rest.length) <= behind => {
@@ -268,9 +272,13 @@ impl Responder {
         Some(self.terms.packet(psn, Body::Acknowledge { syndrome, msn: self.msn }))
     }
 
-    /// The next PSN, how many before it have been taken, and the count of messages.
+    pub fn expected(&self) -> Psn {
+        self.expected
+    }
+
+    /// The PSN after the last that an ACK may name, how many before it were taken, and the MSN.
     #[inline]
     pub fn progress(&self) -> (Psn, u16, Msn) {
-        (self.expected, self.taken, self.msn)
+        (self.acknowledged.0, self.acknowledged.1, self.msn)
     }
 }

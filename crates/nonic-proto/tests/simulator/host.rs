@@ -117,7 +117,7 @@ impl Host {
 
     /// Returns whether the responder is not to see the packet.
     fn misbehave(&mut self, packet: &Packet) -> bool {
-        let (expected, _, msn) = self.responder.progress();
+        let (expected, msn) = (self.responder.expected(), Msn::default());
         match (self.bug, packet.body, packet.psn.since(expected)) {
             (Some(Bug::RunsDuplicateAtomic), Body::Atomic(remote, atomic), ..0) => {
                 _ = self.target.run_atomic(remote, atomic);

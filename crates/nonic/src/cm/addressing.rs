@@ -154,26 +154,28 @@ impl Id {
             }
             (state.stage, state.remote) = (Stage::AddressResolved, Some(destination));
             EventKind::AddressResolved
+        } else if self.end.node.wire.is_none() {
+            EventKind::AddressError(Errno::HOSTUNREACH)
         } else {
-            self.resolve_other_host(&mut state, destination)
-                .map_or_else(EventKind::AddressError, |()| EventKind::AddressResolved)
+            let resolved = self.resolve_other_host(&mut state, destination).inspect_err(nonic_os::complain);
+            resolved
+                .map_or_else(|error| EventKind::AddressError(error.errno()), |()| EventKind::AddressResolved)
         };
         state.tell(&self.end, News::Plain(kind));
         Ok(())
     }
 
-    fn resolve_other_host(
-        &self,
-        state: &mut State,
-        destination: SocketAddr,
-    ) -> std::result::Result<(), Errno> {
-        let (port, mut local) = (self.device.port(), state.local.ok_or(Errno::INVAL)?);
-        let source = port.source_for(destination.ip()).ok_or(Errno::HOSTUNREACH)?;
+    fn resolve_other_host(&self, state: &mut State, destination: SocketAddr) -> Result<()> {
+        let (port, peer) = (self.device.port(), destination.ip());
+        let unreachable = |why| Error::new(Errno::NETUNREACH, format!("cannot reach {peer}: {why}"));
+        let source =
+            port.source_for(peer).ok_or_else(|| unreachable("--net gives no address of its family"))?;
+        let mut local = state.local.unwrap_or((source, 0).into());
         if local.ip().is_unspecified() {
             local.set_ip(source);
         }
         if !port.gids()[1..].contains(&local.ip().into()) {
-            return Err(Errno::NETUNREACH);
+            return Err(unreachable("the ID is bound to an address that stays on this host"));
         }
         let mtu = self.end.node.path_mtu(local.ip(), destination.ip())?;
         state.wire = Some(WirePath {

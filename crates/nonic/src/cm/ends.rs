@@ -8,7 +8,7 @@ use nonic_agent::Notices;
 use nonic_agent::messages::{self, EndId, Notice, Path};
 use nonic_os::Errno;
 use nonic_os::sync::Mutex;
-use nonic_proto::cm::{Command, Event, Offer, Phase};
+use nonic_proto::cm::{Event, Offer, Phase};
 
 use super::end::{End, Stage, State};
 use super::event::{EventKind, News, Request};
@@ -54,22 +54,11 @@ impl Node {
                     }
                 }
                 Notice::Changed { end, phase, event } => self.take_change(end, phase, event),
-                Notice::BadIcrcs(peer) => nonic_os::complain(&nonic_wire::blame_nat(peer)),
+                Notice::Complaint(cause) => nonic_os::complain(&cause),
             }
         }
         self.wire.iter().for_each(Wire::stop_keeping_acks);
         self.fail_handshakes();
-    }
-
-    /// A packet has come for a QP that is still in the handshake of `connection`. For a passive end
-    /// that is as good as the RTU, and the notice that brings ESTABLISHED releases the QP's events.
-    pub fn note_data_arrived(self: &Arc<Self>, connection: EndId) {
-        if let EndId::Spawned(_) = connection {
-            // It is refused if the RTU has won the race.
-            _ = self
-                .agent
-                .call(&messages::Request::Command { end: connection, command: Command::DataArrived });
-        }
     }
 
     fn take_request(self: &Arc<Self>, id: EndId, listener: EndId, path: Path, offer: Offer) -> Option<()> {

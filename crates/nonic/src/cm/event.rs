@@ -183,6 +183,9 @@ fn open_connection_event(end: &End, state: &mut State, event: cm::Event) -> (Eve
         // The passive end gave up just as this end's user was being told that all was well.
         cm::Event::Rejected(_) if state.was_established => (EventKind::Disconnected, None),
         cm::Event::Rejected(rejection) => {
+            if rejection.reason == RejectReason::InvalidMtu {
+                state.complain("has a smaller MTU than this host: give both interfaces the same");
+            }
             let private_data = state.padded(&rejection.private_data, PrivateData::Reject);
             let kind = if state.transport.is_connected() {
                 end.fail_managed_qp(state);
@@ -198,7 +201,16 @@ fn open_connection_event(end: &End, state: &mut State, event: cm::Event) -> (Eve
         }
         cm::Event::Disconnected => (EventKind::Disconnected, None),
         cm::Event::Unreachable(silence) => {
-            let errno = if silence == Silence::NoHost { Errno::HOSTUNREACH } else { Errno::TIMEDOUT };
+            let (errno, cause) = match silence {
+                Silence::NoHost => {
+                    (Errno::HOSTUNREACH, "cannot be reached: it is down, or a firewall refuses UDP port 4791")
+                }
+                Silence::TimedOut => (
+                    Errno::TIMEDOUT,
+                    "does not answer: check that UDP port 4791 is open both ways, with no NAT",
+                ),
+            };
+            state.complain(cause);
             (EventKind::Unreachable(errno), None)
         }
         cm::Event::TimeWaitOver => (EventKind::TimeWaitOver, None),
@@ -209,6 +221,10 @@ impl State {
     pub(super) fn learn_peer(&mut self, offer: Offer) {
         (self.responder_resources, self.initiator_depth) = (offer.initiator_depth, offer.responder_resources);
         self.peer = Some(offer);
+    }
+
+    fn complain(&self, of_peer: &str) {
+        self.remote.iter().for_each(|peer| nonic_os::complain(&format!("{} {of_peer}", peer.ip())));
     }
 
     fn peer_parameters(&self, carrier: PrivateData) -> Option<Parameters> {

@@ -58,6 +58,7 @@ impl Node {
         if self.host.peers.forget_dead() {
             self.all_qps().iter().for_each(|qp| qp.drive(QpLink::catch_up));
         }
+        self.wire.iter().for_each(|wire| wire.forget_parted(Instant::now()));
         self.host.lanes.reclaim();
         if self.host.lanes.is_running_short() {
             let datagram_qps = self.all_qps().into_iter().filter(|qp| !qp.transport.is_connected());
@@ -86,6 +87,10 @@ impl Node {
     pub(super) fn stop_service(&self) {
         self.service.is_stopping.store(true, Ordering::Relaxed);
         self.arena().switchboard.doorbell.ring();
+    }
+
+    pub fn cancel_alarm(&self, qp: &QpCore, due: Instant) {
+        self.service.alarms.lock().remove(&(due, qp.serial));
     }
 
     /// Has the QP's link look at everything again at `due`.

@@ -84,10 +84,10 @@ impl Port {
         }
     }
 
-    /// The address that packets to `destination` leave from, if the device is on the network.
+    /// The address that packets to `destination` leave from.
     pub(crate) fn source_for(&self, destination: IpAddr) -> Option<IpAddr> {
         let mut addresses = self.gids[1..].iter().map(|gid| gid.to_ip());
-        addresses.find(|own| own.is_ipv4() == destination.is_ipv4()).filter(|_| self.is_on_network)
+        addresses.find(|own| own.is_ipv4() == destination.is_ipv4())
     }
 
     /// The vector's route, if that leads to another host.

@@ -58,6 +58,10 @@ impl WireLink {
         Ok(())
     }
 
+    pub(super) fn has_heard_peer(&self) -> bool {
+        self.has_heard_peer
+    }
+
     pub fn adopt(&mut self, attributes: &Attributes) {
         let terms = terms(self.responder.terms.transport, attributes);
         self.responder.terms = terms;
@@ -139,7 +143,10 @@ impl WireLink {
     pub fn stop(mut self, rules: &mut Rules) {
         self.sending = Sending::NotYet;
         self.responder.forget_answers();
-        self.speak(rules, Instant::now(), true);
+        let (node, now) = (&rules.qp.node, Instant::now());
+        self.alarm.into_iter().for_each(|due| node.cancel_alarm(rules.qp, due));
+        self.speak(rules, now, true);
+        node.wire.iter().for_each(|wire| _ = wire.parted.lock().insert(rules.qp.qpn, now));
     }
 
     #[inline]
@@ -164,7 +171,8 @@ impl WireLink {
         }
         // A deadline mostly moves later, so an alarm is left to sound early and be set again.
         if let Some(due) = due.filter(|due| self.alarm.is_none_or(|alarm| *due < alarm)) {
-            rules.qp.node.set_alarm(rules.qp, *self.alarm.insert(due));
+            self.alarm.replace(due).into_iter().for_each(|later| rules.qp.node.cancel_alarm(rules.qp, later));
+            rules.qp.node.set_alarm(rules.qp, due);
         }
     }
 

@@ -27,14 +27,17 @@ pub fn send_datagrams(rules: &mut Rules, to: &Destination) {
     };
     wire.reception.expect(qp, way.origin);
     let (route, mut stage) = (wire.route_to(way, to.qpn), Stage::take());
-    let mut outbox = Outbox::new(&mut stage, &route);
+    let (mut outbox, mut sent) = (Outbox::new(&mut stage, &route), 0);
     while let Some(outgoing) = rules.next_outgoing().filter(|outgoing| rules.destination(outgoing) == *to) {
         if copy_into(&mut outbox, rules, &outgoing, to).is_none() {
-            return rules.doom_outgoing(Status::LocalProtection);
+            rules.doom_outgoing(Status::LocalProtection);
+            break;
         }
         rules.issue(&outgoing);
-        rules.complete_oldest();
+        sent += 1;
     }
+    drop(outbox);
+    (0..sent).for_each(|_| rules.complete_oldest());
 }
 
 fn copy_into(outbox: &mut Outbox, rules: &Rules, outgoing: &Outgoing, to: &Destination) -> Option<()> {
@@ -54,6 +57,9 @@ fn copy_into(outbox: &mut Outbox, rules: &Rules, outgoing: &Outgoing, to: &Desti
 pub(super) fn receive(arrival: &Arrival, destination: IpAddr, rules: &mut Rules) -> Result<(), Discard> {
     let Arrival { packet, payload, source, marks: Marks { traffic_class, hop_limit }, .. } = *arrival;
     let Body::Datagram { source: qpn, qkey, immediate } = packet.body else { return Err(Discard::Malformed) };
+    if packet.length > rules.qp.node.port.mtu().bytes() {
+        return Err(Discard::Malformed);
+    }
     let (port, route) = (
         &rules.qp.node.port,
         GlobalRoute { destination: destination.into(), traffic_class, hop_limit, ..GlobalRoute::default() },

@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
+use nonic_agent::messages::Hint;
 use nonic_os::complain;
 use nonic_os::udp::{Datagram, Inbox, Marks};
 use nonic_proto::transport::{Body, Discard, Drops, LastWord, Packet, SuspectPeers};
@@ -96,14 +97,15 @@ impl Batch<'_> {
     ) {
         let mut has_outrun_handshake = false;
         qp.drive(|link, rules| {
+            let is_unheard = |link: &QpLink| link.wire.as_ref().is_some_and(|wire| !wire.has_heard_peer());
+            let was_unheard = is_unheard(link);
             while rules.intake().is_some()
                 && !rules.is_halted()
                 && let Some(arrival) = arrivals.next_if(|arrival| arrival.packet.destination == qp.qpn)
             {
-                let outcome = self.take(&arrival, link, rules);
-                has_outrun_handshake |= outcome.is_ok() && rules.is_in_handshake();
-                self.count(outcome);
+                self.count(self.take(&arrival, link, rules));
             }
+            has_outrun_handshake = was_unheard && !is_unheard(link) && rules.is_in_handshake();
             match &mut link.wire {
                 Some(wire) => {
                     if wire.end_turn(rules, self.now, self.keeping_acks.is_some()) {
@@ -114,7 +116,7 @@ impl Batch<'_> {
             }
         });
         if has_outrun_handshake && let Some(connection) = qp.connection() {
-            self.node.note_data_arrived(connection);
+            self.node.agent.hint(&Hint::DataArrived(connection));
         }
     }
 
@@ -133,10 +135,8 @@ impl Batch<'_> {
 
     #[cold]
     fn answer_for_departed(&self, qpn: Qpn, arrival: &Arrival) -> Result<(), Discard> {
-        let record = self
-            .node
-            .qp_index(qpn)
-            .and_then(|index| self.node.arena().vitals.last_words[index as usize].read());
+        let index = self.node.qp_index(qpn).filter(|_| self.wire.parted.lock().contains_key(&qpn));
+        let record = index.and_then(|index| self.node.arena().vitals.last_words[index as usize].read());
         let ack =
             record.and_then(|words| LastWord::from_words(words).answer(arrival.source, &arrival.packet));
         let (ack, way) = (

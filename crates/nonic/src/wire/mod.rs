@@ -14,6 +14,7 @@ mod reception;
 mod route;
 mod sending;
 
+use std::collections::HashMap;
 use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
@@ -21,6 +22,9 @@ use std::time::{Duration, Instant};
 use nonic_agent::Client;
 use nonic_agent::messages::{Refusal, Reply, Request};
 use nonic_os::Errno;
+use nonic_os::sync::Mutex;
+use nonic_os::uninherited::Uninherited;
+use nonic_proto::Qpn;
 use nonic_proto::transport::Drops;
 
 pub use self::attachment::Attachment;
@@ -34,12 +38,17 @@ use crate::node::Node;
 /// A fabric whose programs have just ended keeps its port through their time-wait.
 const PORT_PATIENCE: Duration = Duration::from_millis(1500);
 
+/// Longer than one time-out of any usual length.
+const LAST_WORD_LASTS: Duration = Duration::from_secs(5);
+
 /// The link's state for the whole process.
 pub struct Wire {
     /// One for each GID but the first.
     origins: Vec<Origin>,
     reception: Reception,
-    _keeper: OwnedFd,
+    /// When each QP that is still answered for had stopped.
+    parted: Mutex<HashMap<Qpn, Instant>>,
+    _keeper: Uninherited,
 }
 
 impl Wire {
@@ -53,12 +62,17 @@ impl Wire {
                 .iter()
                 .map(|address| Origin::new(*address))
                 .collect::<Result<_>>()?,
+            parted: Mutex::default(),
             _keeper: carried(agent.call_for_descriptor(&Request::TakeKeeper))?,
         })
     }
+
+    pub fn forget_parted(&self, now: Instant) {
+        self.parted.lock().retain(|_, stopped| now < *stopped + LAST_WORD_LASTS);
+    }
 }
 
-fn take_socket(agent: &Client, address: IpAddr) -> Result<OwnedFd> {
+fn take_socket(agent: &Client, address: IpAddr) -> Result<Uninherited> {
     let began = Instant::now();
     loop {
         match agent.call_for_descriptor(&Request::TakeSocket(address)) {
@@ -70,8 +84,12 @@ fn take_socket(agent: &Client, address: IpAddr) -> Result<OwnedFd> {
     }
 }
 
-fn carried(reply: std::result::Result<(Reply, Option<OwnedFd>), Refusal>) -> Result<OwnedFd> {
-    reply?.1.ok_or_else(|| Error::new(Errno::MFILE, "no descriptor is free for the network"))
+/// A forked child that kept one would hold the port.
+fn carried(reply: std::result::Result<(Reply, Option<OwnedFd>), Refusal>) -> Result<Uninherited> {
+    reply?
+        .1
+        .map(Uninherited::from)
+        .ok_or_else(|| Error::new(Errno::MFILE, "no descriptor is free for the network"))
 }
 
 impl Node {

@@ -1,7 +1,7 @@
 //! Who reads the sockets: a thread that polls a CQ, or else the wire's own.
 
 use std::net::IpAddr;
-use std::os::fd::OwnedFd;
+use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Weak};
@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use nonic_os::sync::{Mutex, MutexGuard};
 use nonic_os::udp::Inbox;
+use nonic_os::uninherited::Uninherited;
 use nonic_os::waiter::Waiter;
 use nonic_proto::transport::Drops;
 
@@ -38,7 +39,7 @@ pub struct Reception {
 
 struct Station {
     address: IpAddr,
-    socket: OwnedFd,
+    socket: Uninherited,
     /// Pollers read only the sockets that have been used, since each costs them a system call.
     is_used: AtomicBool,
 }
@@ -51,7 +52,7 @@ struct Desk {
 }
 
 impl Reception {
-    pub fn new(sockets: Vec<(IpAddr, OwnedFd)>) -> Result<Self> {
+    pub fn new(sockets: Vec<(IpAddr, Uninherited)>) -> Result<Self> {
         let station = |(address, socket)| Station { address, socket, is_used: false.into() };
         Ok(Self {
             stations: sockets.into_iter().map(station).collect(),
@@ -163,9 +164,13 @@ impl Wire {
             let is_leased = lease.is_held();
             let watched: Vec<_> =
                 stations.iter().filter(|station| !is_leased || !station.is_used.load(Relaxed)).collect();
-            waiter.wait(watched.iter().map(|station| &station.socket), is_leased.then_some(TICK), |ready| {
-                watched[ready].is_used.store(true, Relaxed);
-            });
+            waiter.wait(
+                watched.iter().map(|station| station.socket.as_fd()),
+                is_leased.then_some(TICK),
+                |ready| {
+                    watched[ready].is_used.store(true, Relaxed);
+                },
+            );
         }
     }
 

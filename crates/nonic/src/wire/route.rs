@@ -26,10 +26,12 @@ pub struct Origin {
 }
 
 /// A receiver's kernel merges the packets of one UDP flow and steers them as one. So each slot of
-/// a host is sent to from a port of its own, for as many as there are ports.
+/// a host is sent to from a port of its own, for as many as there are ports. Hosts start at
+/// different ports, because packets for one that is down lie in their socket's buffer for seconds.
 struct Ports {
     outlets: Vec<Arc<Outlet>>,
-    slots_by_host: HashMap<IpAddr, Vec<Slot>>,
+    /// With the place of each host's first port.
+    slots_by_host: HashMap<IpAddr, (usize, Vec<Slot>)>,
 }
 
 pub struct Outlet {
@@ -65,11 +67,13 @@ impl Origin {
         if slots_by_host.len() == MOST_HOSTS {
             slots_by_host.clear();
         }
-        let slots = slots_by_host.entry(host).or_default();
-        let nth = slots.iter().position(|known| *known == slot).unwrap_or_else(|| {
-            slots.push(slot);
-            slots.len() - 1
-        });
+        let hosts = slots_by_host.len();
+        let (first, slots) = slots_by_host.entry(host).or_insert((hosts, Vec::new()));
+        let nth = *first
+            + slots.iter().position(|known| *known == slot).unwrap_or_else(|| {
+                slots.push(slot);
+                slots.len() - 1
+            });
         if nth >= outlets.len() && outlets.len() < MOST_PORTS {
             outlets.extend(Outlet::open(self.address));
         }
@@ -87,7 +91,9 @@ impl Outlet {
 impl Way {
     /// None for the first GID, which is no address on the network.
     pub fn of(route: &GlobalRoute) -> Option<Self> {
-        let marks = Marks { traffic_class: route.traffic_class, hop_limit: route.hop_limit };
+        // Programs that never think of routers give 1, and on Linux that gets the route's own limit.
+        let hop_limit = if route.hop_limit == 1 { 0 } else { route.hop_limit };
+        let marks = Marks { traffic_class: route.traffic_class, hop_limit };
         Some(Self {
             origin: route.source_index.checked_sub(1)?.into(),
             destination: route.destination.to_ip(),

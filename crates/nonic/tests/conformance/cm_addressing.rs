@@ -66,7 +66,7 @@ fn an_ipv6_wildcard_covers_ipv4_unless_told_not_to(bed: &Testbed) {
         assert_eq!(bound(&far, (Ipv4Addr::UNSPECIFIED, port), &[]).is_ok(), one_family);
         let caller = near.caller(Rc, (far.ip(), port).into());
         caller.connect(&Parameters::default()).unwrap();
-        if one_family {
+        if one_family && far.ip().is_ipv4() {
             expect_event!(caller, Rejected(RejectReason::InvalidServiceId));
         } else {
             assert_eq!(listener.request().0.address(), (far.ip(), port).into());
@@ -82,7 +82,11 @@ fn listening_binds_an_unbound_id_to_the_wildcard(bed: &Testbed) {
     assert_eq!(listener.route().unwrap().local_gid, None);
     let caller = near.caller(Rc, (far.ip(), listener.address().port()).into());
     caller.connect(&Parameters::default()).unwrap();
-    assert_eq!(listener.request().0.address().ip(), far.ip());
+    if far.ip().is_ipv4() {
+        assert_eq!(listener.request().0.address().ip(), far.ip());
+    } else {
+        expect_event!(caller, Rejected(RejectReason::InvalidServiceId));
+    }
 }
 
 fn a_listener_can_do_nothing_else(bed: &Testbed) {

@@ -10,10 +10,11 @@ use nonic_proto::cm::{
     Silence,
 };
 use nonic_proto::transport::Discard;
+use nonic_wire::UDP_PORT;
 use nonic_wire::cm::{add_ip_header, take_ip_header};
 
 use super::{Connections, EndKey, Peer, Route};
-use crate::messages::{Path, WirePath};
+use crate::messages::{Notice, Path, WirePath};
 
 /// Requests past this many for one process are dropped, and their callers send them again.
 const BACKLOG: usize = 4096;
@@ -168,6 +169,13 @@ impl Connections {
                 && exchange.give_up()
         };
         if self.abroad.with(letter.sender, ends) == Some(true) {
+            if has_no_listener {
+                let cause = format!(
+                    "nothing on {} has UDP port {UDP_PORT} open: does its program run with --net?",
+                    route.peer
+                );
+                self.notices.push_back((key.0, Notice::Complaint(cause)));
+            }
             _ = self.drive(key, now, |connection| match has_no_listener {
                 true => {
                     connection.handle_message(Message::Reject(RejectReason::InvalidServiceId.into()), now)

@@ -7,7 +7,7 @@ static pid_t leader;
 /* Each scenario has loopback addresses of its own. */
 static const char *address_of_host(int host)
 {
-	static char text[INET_ADDRSTRLEN];
+	static char text[32];
 	leader = leader ?: getpid();
 	snprintf(text, sizeof text, "127.%d.%d.%d", 210 + host, leader >> 8 & 0xff, leader & 0xff);
 	return text;
@@ -113,6 +113,12 @@ static int count_descriptors(void)
 	return count;
 }
 
+static void await_free_port(void)
+{
+	int plain = socket(AF_INET, SOCK_DGRAM, 0);
+	EVENTUALLY(bind(plain, address(address_of_host(0), htons(4791)), sizeof(struct sockaddr_in)) == 0);
+}
+
 static void trade_once(int line)
 {
 	trade(meet(open_end(IBV_QPT_RC), line), line, SMALL);
@@ -126,7 +132,17 @@ SCENARIO(closing_the_device_gives_back_its_sockets_and_then_the_port)
 	trade(end, peer.line, SMALL);
 	close_end(end);
 	EQUAL(count_descriptors(), descriptors);
-	int plain = socket(AF_INET, SOCK_DGRAM, 0);
-	EVENTUALLY(bind(plain, address(address_of_host(0), htons(4791)), sizeof(struct sockaddr_in)) == 0);
+	await_free_port();
 	finish(peer);
+}
+
+SCENARIO(a_forked_child_does_not_hold_the_port)
+{
+	move_in(0);
+	struct end *end = open_end(IBV_QPT_RC);
+	struct peer child = spawn(await_cue);
+	close_end(end);
+	await_free_port();
+	cue(child.line);
+	finish(child);
 }

@@ -126,7 +126,8 @@ impl QpCore {
     }
 
     pub fn destroy(self: &Arc<Self>) {
-        let mut locked = self.lock_caught_up();
+        let mut locked = self.lock();
+        locked.drive(self, QpLink::catch_up);
         locked.reset(self, Parting::LeavesLastWord);
         locked.is_destroyed = true;
         self.reporter.withdraw();

@@ -133,6 +133,8 @@ impl Qp {
     /// Does all that dropping it would, but for freeing it. It then refuses every request.
     pub fn stop(&self) {
         self.core.node.unless_inherited(|node| {
+            // Packets that have arrived must still find it.
+            node.catch_up_with_wire();
             if let Some(_number) = node.remove_qp(&self.core) {
                 self.core.destroy();
             }

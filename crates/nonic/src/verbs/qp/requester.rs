@@ -208,7 +208,8 @@ impl Rules<'_> {
 
     /// The PSN of the datagram being sent, which nobody checks.
     pub fn datagram_psn(&self) -> Psn {
-        self.queues.attributes.send_psn.plus(self.queues.sends.completed as u32)
+        let sends = &self.queues.sends;
+        self.queues.attributes.send_psn.plus((sends.completed + sends.issued as u64) as u32)
     }
 
     /// Where a datagram is going.

@@ -3,13 +3,13 @@
 //! With `WIRE_FAMILY=6` they are IPv6 addresses, which have to be added. That takes a network
 //! namespace of the test's own, as in `.ci/wire`.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 use std::process::Command;
 use std::sync::LazyLock;
 
 use nonic::settings::Net;
 
-use super::unique;
+use super::{is_readable, unique, until};
 
 pub fn new_host() -> Net {
     Net::Address(new_address())
@@ -26,5 +26,11 @@ pub fn new_address() -> IpAddr {
     let added =
         Command::new("ip").args(["address", "add", &format!("{address}/128"), "dev", "lo", "nodad"]).status();
     assert!(added.unwrap().success(), "cannot add {address}");
+    // The kernel adds its route a moment later.
+    until("the new address", || {
+        let socket = UdpSocket::bind((address, 0)).ok()?;
+        socket.send_to(&[], socket.local_addr().ok()?).ok()?;
+        is_readable(socket).then_some(())
+    });
     address.into()
 }

@@ -136,3 +136,11 @@ fn a_path_that_cannot_work_is_refused_at_once() {
     let fits = qp.port().mtu() == Mtu::B4096;
     assert_eq!(errno(to_rtr(puppet.vector(), Mtu::B4096)), (!fits).then_some(Errno::INVAL));
 }
+
+#[test]
+fn a_hop_limit_of_one_does_not_stop_at_the_first_router() {
+    let (mut puppet, qp) =
+        Puppet::with_qp(Uc, |path| path.vector.global.iter_mut().for_each(|route| route.hop_limit = 1));
+    qp.run(send([]));
+    assert!(puppet.hear().marks.hop_limit > 1);
+}

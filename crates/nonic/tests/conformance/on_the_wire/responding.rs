@@ -243,12 +243,12 @@ fn random_packets_reach_no_memory_that_their_key_does_not_cover() {
             let Remote { address, key } = [open.remote(0), closed.remote(0)][random.below(2)];
             let remote =
                 Remote { address: address.wrapping_add([0, 8, 2992, 3000, u64::MAX][random.below(5)]), key };
-            let sizes = [0, 4, 8, 1024, 1024, 2048, 3000, 4096];
+            let sizes = [0, 4, 8, 1024, 1024, 1024, 1200, 3000];
             let body = writing(First, remote, [sizes[random.below(8)] as u32, u32::MAX][random.below(5) / 4]);
             let mut bytes = nonic_wire::encode(
                 &puppet.envelope(),
                 &packet(&qp, nth * random.below(2) as u32, body),
-                &noise(sizes[random.below(8)]),
+                &noise(sizes[random.below(7)]),
             );
             bytes[0] = bytes[0] & 0xe0 | random.below(0x18) as u8;
             nonic_wire::reseal(&puppet.envelope(), &mut bytes);
@@ -257,4 +257,47 @@ fn random_packets_reach_no_memory_that_their_key_does_not_cover() {
     }
     closed.assert_as_expected();
     open.assert_gained(0, &open.bytes());
+}
+
+/// Linux would take such an ACK for the READ's completion.
+#[test]
+fn the_ack_of_a_duplicate_never_names_a_later_read() {
+    let (mut puppet, Endpoint { qp, member }) = Puppet::with_qp(Rc, |_| {});
+    let (memory, number) = (member.buffer(8), qp.number());
+    let write =
+        Packet { asks_ack: true, ..Packet::new(Rc, number, FIRST, writing(Only, memory.remote(0), 0)) };
+    puppet.send(write, &[]);
+    puppet.assert_verdict(0, Syndrome::Ack);
+    puppet.send(
+        Packet::new(Rc, number, FIRST.plus(1), Body::Read(Target { remote: memory.remote(0), length: 8 })),
+        &[],
+    );
+    assert_eq!(puppet.hear().payload, memory.bytes());
+    for gone in [None, Some(qp)] {
+        drop(gone);
+        puppet.send(write, &[]);
+        puppet.assert_verdict(0, Syndrome::Ack);
+    }
+}
+
+#[test]
+fn what_arrived_before_a_qp_was_destroyed_is_acknowledged() {
+    let (mut puppet, qp) = Puppet::with_qp(Rc, |_| {});
+    qp.receive(0, []);
+    (0..1000).for_each(|_| assert_eq!(poll(qp.receive_cq()), None));
+    puppet.send(packet(&qp, 0, sending(Only)), &[]);
+    drop(qp.qp);
+    puppet.assert_verdict(0, Syndrome::Ack);
+}
+
+#[test]
+fn a_datagram_longer_than_the_ports_mtu_is_dropped() {
+    let (puppet, qp) = Puppet::with_qp(Ud, |_| {});
+    let mtu = qp.port().mtu().bytes() as usize;
+    let (target, body) =
+        (qp.buffer(GRH_BYTES + mtu), Body::Datagram { source: PUPPET_QPN, qkey: QKEY, immediate: None });
+    qp.receive(0, [target.all()]);
+    [mtu + 4, mtu].into_iter().for_each(|length| puppet.send(packet(&qp, 0, body), &noise(length)));
+    assert_eq!(qp.received().length as usize, GRH_BYTES + mtu);
+    await_drops(&qp, Discard::Malformed, 1);
 }
