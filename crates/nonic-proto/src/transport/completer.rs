@@ -66,6 +66,7 @@ impl<H: Copy> Requester<H> {
     #[inline]
     fn advance(&mut self, done: u64, now: Instant) {
         self.window.grow((done - self.done) as u32, (self.sent - self.done) as u32);
+        self.usage.acknowledged = self.usage.acknowledged.saturating_add((done - self.done) as u32);
         (self.done, self.cursor) = (done, self.cursor.max(done));
         if let Some(fetch) = self.fetches.front_mut() {
             fetch.start = fetch.start.max(done);
@@ -90,6 +91,7 @@ impl<H: Copy> Requester<H> {
         if !self.clock.take_retry(&self.terms) {
             self.fail(Failure::RetryExceeded);
         }
+        self.usage.has_lost = true;
         self.window.halve();
         self.rewind();
     }

@@ -9,6 +9,7 @@ mod packet;
 mod requester;
 mod responder;
 mod retry_clock;
+mod shared_window;
 mod terms;
 mod window;
 
@@ -18,5 +19,6 @@ pub use last_word::LastWord;
 pub use packet::{Body, Msn, Packet, Position, Syndrome, Target};
 pub use requester::{Failure, Requester, Transmit};
 pub use responder::{Executor, Piece, Responder};
+pub use shared_window::{Share, SharedWindow, Usage};
 pub use terms::Terms;
 pub use window::MOST_PACKETS;

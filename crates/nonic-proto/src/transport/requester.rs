@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use super::retry_clock::{Due, RetryClock};
 use super::window::Window;
-use super::{Packet, Terms};
+use super::{Packet, Terms, Usage};
 use crate::{Message, Nak, Psn};
 
 /// `H` is how the caller finds a message's memory.
@@ -29,6 +29,9 @@ pub struct Requester<H> {
     /// responder answers a duplicate only within a request that it has seen.
     pub(super) fetches: VecDeque<Range<u64>>,
     pub(super) window: Window,
+    /// A further limit on the packets on the way, for the sake of other QPs.
+    allowed: u32,
+    pub(super) usage: Usage,
     pub(super) clock: RetryClock,
     /// A packet whose round trip is being measured.
     pub(super) timed: Option<(u64, Instant)>,
@@ -76,6 +79,8 @@ impl<H: Copy> Requester<H> {
             assigned: 0,
             fetches: VecDeque::new(),
             window: Window::new(terms.mtu),
+            allowed: u32::MAX,
+            usage: Usage::default(),
             clock: RetryClock::default(),
             timed: None,
             went_back_to: None,
@@ -86,7 +91,7 @@ impl<H: Copy> Requester<H> {
     /// Whether the window reaches past the messages that it has.
     #[inline]
     pub fn wants_message(&self) -> bool {
-        self.assigned < self.window_end()
+        self.assigned < self.done + u64::from(self.window.packets())
     }
 
     #[inline]
@@ -94,6 +99,30 @@ impl<H: Copy> Requester<H> {
         let first = self.assigned;
         self.assigned += u64::from(self.terms.packets_for(message.length));
         self.flights.push_back(Flight { message, handle, packets: first..self.assigned, is_doomed: false });
+    }
+
+    #[inline]
+    pub fn allow(&mut self, packets: u32) {
+        self.allowed = packets;
+    }
+
+    #[inline]
+    pub fn on_the_way(&self) -> u32 {
+        (self.cursor - self.done) as u32
+    }
+
+    #[inline]
+    pub fn has_unsent(&self) -> bool {
+        self.cursor < self.assigned
+    }
+
+    #[inline]
+    pub fn take_usage(&mut self) -> Usage {
+        Usage {
+            on_the_way: self.on_the_way(),
+            patience: self.clock.patience(),
+            ..std::mem::take(&mut self.usage)
+        }
     }
 
     #[inline]
@@ -125,8 +154,9 @@ impl<H: Copy> Requester<H> {
             .fetches
             .get(self.fetches.partition_point(|fetch| fetch.end <= self.cursor))
             .map(|fetch| fetch.end);
-        let end =
-            earlier.unwrap_or(message_end.min(self.cursor + u64::from(self.window.read_packets(depth))));
+        let end = earlier.unwrap_or(
+            message_end.min(self.cursor + u64::from(self.window.read_packets(depth).min(self.allowed))),
+        );
         let has_room = end <= self.window_end() || self.cursor == self.done;
         if !has_room || earlier.is_none() && self.fetches.len() >= depth as usize {
             return None;
@@ -168,6 +198,7 @@ impl<H: Copy> Requester<H> {
     pub fn handle_timeout(&mut self, now: Instant) {
         match self.clock.expire(&self.terms, now) {
             Some(Due::Resend) => {
+                self.usage.has_lost |= self.on_the_way() > 0;
                 self.window.collapse();
                 self.rewind();
             }
@@ -197,6 +228,6 @@ impl<H: Copy> Requester<H> {
 
     #[inline]
     fn window_end(&self) -> u64 {
-        self.done + u64::from(self.window.packets())
+        self.done + u64::from(self.window.packets().min(self.allowed))
     }
 }

@@ -9,7 +9,7 @@ use super::Terms;
 use crate::RnrTimer;
 
 /// Adapters round short time-outs up too. A responder that is software needs a scheduler's slice.
-const LEAST_TIMEOUT: Duration = Duration::from_millis(4);
+pub const LEAST_TIMEOUT: Duration = Duration::from_millis(4);
 const MOST_DOUBLINGS: u32 = 8;
 
 #[derive(Default)]
@@ -129,7 +129,14 @@ impl RetryClock {
     /// A QP that allows no retry has asked for nothing to be sent twice.
     #[inline]
     fn next_probe(&self, terms: &Terms, now: Instant) -> Option<Instant> {
-        let RoundTrip { mean, deviation } = self.round_trip.filter(|_| terms.retry_count.get() > 0)?;
-        Some(now + (2 * mean + 4 * deviation).max(LEAST_TIMEOUT) * (1 << self.doublings))
+        self.patience()
+            .filter(|_| terms.retry_count.get() > 0)
+            .map(|patience| now + patience * (1 << self.doublings))
+    }
+
+    /// After this long an answer is overdue.
+    #[inline]
+    pub fn patience(&self) -> Option<Duration> {
+        self.round_trip.map(|RoundTrip { mean, deviation }| (2 * mean + 4 * deviation).max(LEAST_TIMEOUT))
     }
 }

@@ -135,7 +135,8 @@ impl Host {
     }
 
     /// Does all that a link does after a batch of packets or an alarm.
-    pub fn take_turn(&mut self, now: Instant, most_answers: usize) {
+    pub fn take_turn(&mut self, now: Instant, most_answers: usize, share_of_window: u32) {
+        self.requester.allow(share_of_window);
         for answer in std::iter::from_fn(|| self.responder.poll_answer()).take(most_answers) {
             let start = answer.source.map_or(0, |source| source.remote.address as usize);
             let payload = self.target.memory.iter().skip(start).take(answer.packet.length as usize);

@@ -69,7 +69,7 @@ impl Scenario {
             }
             let batch = std::iter::from_fn(|| self.networks[1 - side].receive(now));
             batch.take(random.pick(&[1, 4, 1000])).for_each(|frame| host.handle(frame, now));
-            host.take_turn(now, random.pick(&[3, 512, 512]));
+            host.take_turn(now, random.pick(&[3, 512, 512]), random.pick(&[1, 5, 512, 512, 512, 512]));
             host.outbox.drain(..).for_each(|frame| self.networks[side].send(&frame, now, random));
         }
     }

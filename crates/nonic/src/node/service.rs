@@ -45,7 +45,9 @@ impl Node {
                 next_round = now + ROUND;
             }
             let next_alarm = self.sound_alarms(now);
-            let deadlines = next_alarm.into_iter().chain(self.host.pollers.any_leased().then_some(next_tick));
+            let has_lines = self.wire.as_ref().is_some_and(|wire| wire.roads.serve_lines());
+            let needs_tick = has_lines || self.host.pollers.any_leased();
+            let deadlines = next_alarm.into_iter().chain(needs_tick.then_some(next_tick));
             doorbell.wait(
                 heard,
                 Some(deadlines.fold(next_round, Instant::min).saturating_duration_since(Instant::now())),
@@ -58,7 +60,7 @@ impl Node {
         if self.host.peers.forget_dead() {
             self.all_qps().iter().for_each(|qp| qp.drive(QpLink::catch_up));
         }
-        self.wire.iter().for_each(|wire| wire.forget_parted(Instant::now()));
+        self.wire.iter().for_each(|wire| wire.tidy(Instant::now()));
         self.host.lanes.reclaim();
         if self.host.lanes.is_running_short() {
             let datagram_qps = self.all_qps().into_iter().filter(|qp| !qp.transport.is_connected());

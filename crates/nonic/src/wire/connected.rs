@@ -10,6 +10,7 @@ use nonic_proto::{Message, Mtu, Nak, Operation, Psn, Transport};
 use super::dispatch::Arrival;
 use super::executor::Execution;
 use super::outbox::{Outbox, Stage};
+use super::roads::Berth;
 use super::route::{Route, Way};
 use super::sending;
 use crate::error::{Error, Result};
@@ -26,6 +27,7 @@ pub struct WireLink {
     route: Route,
     responder: Responder,
     sending: Sending,
+    berth: Berth,
     is_arrival_mapped: bool,
     /// The earliest alarm that is still to sound.
     alarm: Option<Instant>,
@@ -42,8 +44,10 @@ enum Sending {
 
 impl WireLink {
     pub fn new(qp: &QpCore, found: (Way, Mtu), attributes: &Attributes) -> Result<Box<Self>> {
+        let (route, berth) = route(qp, Some(found), attributes)?;
         Ok(Box::new(Self {
-            route: route(qp, Some(found), attributes)?,
+            route,
+            berth,
             responder: Responder::new(terms(qp.transport, attributes), attributes.receive_psn),
             sending: Sending::NotYet,
             is_arrival_mapped: false,
@@ -54,7 +58,7 @@ impl WireLink {
     }
 
     pub fn reroute(&mut self, qp: &QpCore, found: Option<(Way, Mtu)>, attributes: &Attributes) -> Result<()> {
-        self.route = route(qp, found, attributes)?;
+        (self.route, self.berth) = route(qp, found, attributes)?;
         Ok(())
     }
 
@@ -130,6 +134,11 @@ impl WireLink {
         self.send(rules, Instant::now(), true);
     }
 
+    pub(super) fn take_turn(&mut self, rules: &mut Rules) {
+        self.berth.has_turn = true;
+        self.transmit(rules);
+    }
+
     pub fn catch_up(&mut self, rules: &mut Rules) {
         let now = Instant::now();
         self.alarm.take_if(|due| *due <= now);
@@ -186,7 +195,9 @@ impl WireLink {
             if let (Sending::Reliable(requester), false) =
                 (&mut self.sending, rules.is_halted() || has_lost_source)
             {
-                sending::send_requests(requester, rules, &pass, &mut outbox, now);
+                self.berth.limit(rules.qp, requester, now, |requester| {
+                    sending::send_requests(requester, rules, &pass, &mut outbox, now)
+                });
             }
             if (must_ack || !outbox.is_empty())
                 && let Some(verdict) = self.responder.poll_verdict()
@@ -238,7 +249,7 @@ fn send_answers(responder: &mut Responder, rules: &Rules, pass: &Pass, outbox: &
     false
 }
 
-fn route(qp: &QpCore, found: Option<(Way, Mtu)>, attributes: &Attributes) -> Result<Route> {
+fn route(qp: &QpCore, found: Option<(Way, Mtu)>, attributes: &Attributes) -> Result<(Route, Berth)> {
     let (wire, (way, largest)) = qp
         .node
         .wire
@@ -254,7 +265,10 @@ fn route(qp: &QpCore, found: Option<(Way, Mtu)>, attributes: &Attributes) -> Res
         return Err(error);
     }
     wire.reception.expect(qp, way.origin);
-    Ok(wire.route_to(way, attributes.peer))
+    Ok((
+        wire.route_to(way, attributes.peer),
+        wire.roads.berth(way.destination, attributes.peer, attributes.mtu),
+    ))
 }
 
 fn terms(transport: Transport, attributes: &Attributes) -> Terms {

@@ -11,6 +11,7 @@ mod executor;
 mod lease;
 mod outbox;
 mod reception;
+mod roads;
 mod route;
 mod sending;
 
@@ -31,6 +32,7 @@ pub use self::attachment::Attachment;
 pub use self::connected::WireLink;
 pub use self::datagrams::send_datagrams;
 use self::reception::Reception;
+use self::roads::Roads;
 use self::route::Origin;
 use crate::error::{Error, Result};
 use crate::node::Node;
@@ -46,6 +48,7 @@ pub struct Wire {
     /// One for each GID but the first.
     origins: Vec<Origin>,
     reception: Reception,
+    pub roads: Roads,
     /// When each QP that is still answered for had stopped.
     parted: Mutex<HashMap<Qpn, Instant>>,
     _keeper: Uninherited,
@@ -62,12 +65,14 @@ impl Wire {
                 .iter()
                 .map(|address| Origin::new(*address))
                 .collect::<Result<_>>()?,
+            roads: Roads::default(),
             parted: Mutex::default(),
             _keeper: carried(agent.call_for_descriptor(&Request::TakeKeeper))?,
         })
     }
 
-    pub fn forget_parted(&self, now: Instant) {
+    pub fn tidy(&self, now: Instant) {
+        self.roads.forget_unused();
         self.parted.lock().retain(|_, stopped| now < *stopped + LAST_WORD_LASTS);
     }
 }

@@ -212,6 +212,6 @@ impl Wire {
         let keeping_acks = may_keep_acks.then_some(keeping_acks);
         let batch =
             Batch { node, wire: self, origin, address: *address, now, tally: tally.into(), keeping_acks };
-        inbox.receive(socket).then(|| batch.dispatch(inbox))
+        inbox.receive(socket).then(|| batch.dispatch(inbox)).inspect(|_| _ = self.roads.serve_lines())
     }
 }

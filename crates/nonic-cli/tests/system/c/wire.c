@@ -2,6 +2,10 @@
 #include "agents.h"
 #include "cm.h"
 
+#include <dlfcn.h>
+#include <netinet/udp.h>
+#include <sys/syscall.h>
+
 static pid_t leader;
 
 /* Each scenario has loopback addresses of its own. */
@@ -121,7 +125,7 @@ static void await_free_port(void)
 
 static void trade_once(int line)
 {
-	trade(meet(open_end(IBV_QPT_RC), line), line, SMALL);
+	trade_both_sizes(meet(open_end(IBV_QPT_RC), line), line);
 }
 
 SCENARIO(closing_the_device_gives_back_its_sockets_and_then_the_port)
@@ -129,7 +133,7 @@ SCENARIO(closing_the_device_gives_back_its_sockets_and_then_the_port)
 	struct peer peer = spawn_on(1, trade_once);
 	int descriptors = count_descriptors();
 	struct end *end = meet(open_end(IBV_QPT_RC), peer.line);
-	trade(end, peer.line, SMALL);
+	trade_both_sizes(end, peer.line);
 	close_end(end);
 	EQUAL(count_descriptors(), descriptors);
 	await_free_port();
@@ -145,4 +149,38 @@ SCENARIO(a_forked_child_does_not_hold_the_port)
 	await_free_port();
 	cue(child.line);
 	finish(child);
+}
+
+static atomic_bool refuses_offload;
+static atomic_int refusals;
+
+/* This takes the place of the C library's function, for nonic too. Such a refusal comes from a
+ * route through IPsec, or on older kernels from an adapter that cannot make checksums. */
+long syscall(long number, ...)
+{
+	long words[6];
+	va_list values;
+	va_start(values, number);
+	for (int word = 0; word < 6; word++)
+		words[word] = va_arg(values, long);
+	va_end(values);
+	if (number == SYS_sendmmsg && refuses_offload) {
+		struct msghdr *first = (struct msghdr *)words[1];
+		for (struct cmsghdr *control = CMSG_FIRSTHDR(first); control; control = CMSG_NXTHDR(first, control))
+			if (control->cmsg_level == SOL_UDP && control->cmsg_type == UDP_SEGMENT)
+				return refusals++, errno = EIO, -1;
+		words[2] = 1;
+	}
+	static typeof(syscall) *real;
+	real = real ?: dlsym(RTLD_NEXT, "syscall");
+	return real(number, words[0], words[1], words[2], words[3], words[4], words[5]);
+}
+
+SCENARIO(packets_go_one_by_one_where_offload_is_refused)
+{
+	struct peer peer = spawn_on(1, trade_once);
+	refuses_offload = true;
+	trade_once(peer.line);
+	EXPECT(refusals > 0 && refusals < 20);
+	finish(peer);
 }

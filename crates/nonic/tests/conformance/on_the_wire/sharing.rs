@@ -76,3 +76,24 @@ fn a_port_that_is_taken_is_refused_with_its_likely_holder() {
     settings.net = nonic::settings::Net::Address(address);
     assert!(open(&settings).contains("rdma_rxe"));
 }
+
+/// Together they ask for many times what any socket buffer holds, with the usual time-out.
+#[test]
+fn a_thousand_qps_that_all_start_at_once_all_finish() {
+    for hosts in [1, 25] {
+        let (senders, far): (Vec<_>, _) = ((0..hosts).map(|_| member()).collect(), member());
+        let (buffers, theirs): (Vec<_>, _) =
+            (senders.iter().map(|near| near.buffer(64 * KIB)).collect(), far.buffer(64 * KIB));
+        let usual = |path: &mut Attributes| path.timeout = AckTimeout::new(15).unwrap();
+        let pairs: Vec<_> = (0..1000)
+            .map(|nth| connect_with(senders[nth % hosts].endpoint(Rc), far.endpoint(Rc), usual))
+            .collect();
+        for request in [write, read] {
+            pairs
+                .iter()
+                .zip(buffers.iter().cycle())
+                .for_each(|((a, _), own)| a.post(request([own.all()], theirs.remote(0))));
+            pairs.iter().for_each(|(a, _)| a.assert_sends([(0, Status::Success)]));
+        }
+    }
+}
