@@ -167,8 +167,11 @@ long syscall(long number, ...)
 	if (number == SYS_sendmmsg && refuses_offload) {
 		struct msghdr *first = (struct msghdr *)words[1];
 		for (struct cmsghdr *control = CMSG_FIRSTHDR(first); control; control = CMSG_NXTHDR(first, control))
-			if (control->cmsg_level == SOL_UDP && control->cmsg_type == UDP_SEGMENT)
-				return refusals++, errno = EIO, -1;
+			if (control->cmsg_level == SOL_UDP && control->cmsg_type == UDP_SEGMENT) {
+				refusals++;
+				errno = EIO;
+				return -1;
+			}
 		words[2] = 1;
 	}
 	static typeof(syscall) *real;
