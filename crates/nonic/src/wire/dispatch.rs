@@ -36,6 +36,24 @@ pub struct Tally {
     suspects: SuspectPeers,
 }
 
+/// What a batch held.
+#[derive(Clone, Copy, Default)]
+pub struct Haul {
+    /// A WRITE, a READ or an atomic, whose target need not be polling.
+    pub has_one_sided: bool,
+    /// Those that came, and those that were asked for.
+    pub bytes: usize,
+}
+
+impl Haul {
+    #[inline]
+    fn note(&mut self, packet: &Packet) {
+        self.has_one_sided |= matches!(packet.body, Body::Write { .. } | Body::Read(_) | Body::Atomic(..));
+        self.bytes +=
+            if let Body::Read(target) = packet.body { target.length } else { packet.length } as usize;
+    }
+}
+
 /// One batch, from one of the device's addresses.
 pub struct Batch<'a> {
     pub node: &'a Arc<Node>,
@@ -49,14 +67,10 @@ pub struct Batch<'a> {
 }
 
 impl Batch<'_> {
-    /// Returns whether it had a WRITE, a READ or an atomic, whose target need not be polling.
-    pub fn dispatch(self, inbox: &Inbox) -> bool {
-        let (mut keeping_acks, mut has_one_sided) = (Vec::new(), false);
-        let arrivals = inbox.datagrams().filter_map(|datagram| self.check(&datagram)).inspect(|arrival| {
-            has_one_sided |=
-                matches!(arrival.packet.body, Body::Write { .. } | Body::Read(_) | Body::Atomic(..));
-        });
-        let mut arrivals = arrivals.peekable();
+    pub fn dispatch(self, inbox: &Inbox) -> Haul {
+        let (mut keeping_acks, mut haul) = (Vec::new(), Haul::default());
+        let mut arrivals =
+            inbox.datagrams().filter_map(|datagram| self.check(&datagram, &mut haul)).peekable();
         while let Some(qpn) = arrivals.peek().map(|first| first.packet.destination) {
             if let Some((qp, _number)) = self.node.find_qp(qpn) {
                 self.take_run(&qp, &mut arrivals, &mut keeping_acks);
@@ -67,11 +81,11 @@ impl Batch<'_> {
         }
         drop(arrivals);
         self.keeping_acks.into_iter().for_each(|listed| listed.append(&mut keeping_acks));
-        has_one_sided
+        haul
     }
 
     #[inline]
-    fn check<'d>(&self, datagram: &Datagram<'d>) -> Option<Arrival<'d>> {
+    fn check<'d>(&self, datagram: &Datagram<'d>, haul: &mut Haul) -> Option<Arrival<'d>> {
         let (envelope, source) =
             (Envelope { source: datagram.source, destination: self.address }, datagram.source.ip());
         let (decoded, mut tally) =
@@ -84,6 +98,7 @@ impl Batch<'_> {
             Ok(_) => tally.suspects.note_success(source),
         }
         let (packet, payload) = decoded.inspect_err(|reason| tally.drops.count(*reason)).ok()?;
+        haul.note(&packet);
         Some(Arrival { packet, payload, source, marks: datagram.marks })
     }
 

@@ -14,13 +14,17 @@ use nonic_os::waiter::Waiter;
 use nonic_proto::transport::Drops;
 
 use super::Wire;
-use super::dispatch::{Batch, Tally};
+use super::dispatch::{Batch, Haul, Tally};
 use super::lease::Lease;
 use crate::error::{Error, Result};
 use crate::node::Node;
 use crate::verbs::qp::QpCore;
 
 const TICK: Duration = Duration::from_millis(1);
+
+/// A turn that moves this much is part of a stream, whose next burst comes within `LINGER`.
+const STREAM_BYTES: usize = 16 << 10;
+const LINGER: Duration = Duration::from_micros(30);
 
 /// Enough to empty a socket's buffer, and few enough that a flood holds nobody up for long.
 const MOST_BATCHES: usize = 512;
@@ -151,13 +155,13 @@ impl Wire {
         let Reception { stations, lease, waiter, is_stopping, desk, .. } = &self.reception;
         while !is_stopping.load(Relaxed) {
             if !lease.is_held() {
-                self.catch_up(node);
+                self.follow_stream(node);
             } else if !lease.is_fresh(Instant::now())
                 && let Some(mut desk) = desk.try_lock()
             {
                 lease.end();
                 desk.send_kept_acks(Instant::now(), true);
-                if self.drain(node, &mut desk) {
+                if self.drain(node, &mut desk).has_one_sided {
                     lease.bar(Instant::now());
                 }
             }
@@ -174,6 +178,23 @@ impl Wire {
         }
     }
 
+    /// Waking this thread costs a sender as much as a burst does, so in a stream it stays up for the next.
+    fn follow_stream(&self, node: &Arc<Node>) {
+        let Reception { desk, waiting, lease, .. } = &self.reception;
+        let (mut found, mut lingers_until) = (self.drain(node, &mut self.reception.take_desk()), None);
+        loop {
+            let now = Instant::now();
+            if found.bytes >= STREAM_BYTES {
+                lingers_until = Some(now + LINGER);
+            }
+            let is_needed = lingers_until.is_some_and(|until| now < until)
+                && !lease.is_held()
+                && waiting.load(Relaxed) == 0;
+            let Some(mut desk) = is_needed.then(|| desk.try_lock()).flatten() else { return };
+            found = self.drain(node, &mut desk);
+        }
+    }
+
     pub fn stop_covering(&self) {
         self.reception.is_stopping.store(true, Relaxed);
         self.reception.waiter.interrupt();
@@ -183,21 +204,24 @@ impl Wire {
         self.reception.may_keep_acks.store(false, Relaxed);
     }
 
-    /// Returns whether there was a one-sided request.
-    fn drain(&self, node: &Arc<Node>, desk: &mut Desk) -> bool {
-        let mut has_one_sided = false;
+    fn drain(&self, node: &Arc<Node>, desk: &mut Desk) -> Haul {
+        let mut all = Haul::default();
         for origin in 0..self.reception.stations.len() {
             for _ in 0..MOST_BATCHES {
-                has_one_sided |= self.take_batch(node, desk, origin, Instant::now(), false) == Some(true);
+                let Some(haul) = self.take_batch(node, desk, origin, Instant::now(), false) else { break };
+                all = Haul {
+                    has_one_sided: all.has_one_sided | haul.has_one_sided,
+                    bytes: all.bytes + haul.bytes,
+                };
                 if !desk.inbox.is_full() {
                     break;
                 }
             }
         }
-        has_one_sided
+        all
     }
 
-    /// None if nothing was waiting, or else whether there was a one-sided request.
+    /// None if nothing was waiting.
     #[inline]
     fn take_batch(
         &self,
@@ -206,7 +230,7 @@ impl Wire {
         origin: usize,
         now: Instant,
         may_keep_acks: bool,
-    ) -> Option<bool> {
+    ) -> Option<Haul> {
         let (Station { address, socket, .. }, Desk { inbox, tally, keeping_acks }) =
             (&self.reception.stations[origin], desk);
         let keeping_acks = may_keep_acks.then_some(keeping_acks);

@@ -147,16 +147,19 @@ fn a_region_can_cover_a_tebibyte() {
 
 #[test]
 fn a_message_can_have_two_gibibytes_and_no_more() {
-    let ((a, b), piece) = (testbed().pair(Rc), limits::MESSAGE_BYTES as usize / 32);
-    let (source, target) = (a.buffer(piece + 32), b.buffer(piece));
-    // The pieces overlap, so that the test needs little memory. The last is what stays.
-    let mut sges: Vec<_> = (0..32).map(|shift| source.sge(shift, piece)).collect();
-    b.receive(0, [target.all(); 32]);
-    a.run(send(&*sges));
-    assert_eq!(b.received().length, limits::MESSAGE_BYTES);
-    target.assert_gained(0, &source.read(31, piece));
-    sges[0].length += 1;
-    a.assert_ends(send(sges), Status::LocalLength);
+    for bed in [testbed(), Testbed::new(|settings| (settings.link, settings.net) = (Link::Roce, new_host()))]
+    {
+        let ((a, b), piece) = (bed.pair(Rc), limits::MESSAGE_BYTES as usize / 32);
+        let (source, target) = (a.buffer(piece + 32), b.buffer(piece));
+        // The pieces overlap, so that the test needs little memory. The last is what stays.
+        let mut sges: Vec<_> = (0..32).map(|shift| source.sge(shift, piece)).collect();
+        b.receive(0, [target.all(); 32]);
+        a.run(send(&*sges));
+        assert_eq!(b.received().length, limits::MESSAGE_BYTES);
+        target.assert_gained(0, &source.read(31, piece));
+        sges[0].length += 1;
+        a.assert_ends(send(sges), Status::LocalLength);
+    }
 }
 
 /// On one host the later ones get narrower lanes, which every kind of message must still fit.
