@@ -105,6 +105,8 @@ pub struct BiasedMutex<T> {
 
 #[derive(Default)]
 struct History {
+    /// Otherwise our own threads, which only cover for the program's, do not become patron.
+    is_personal: bool,
     patron: Option<u64>,
     last: u64,
     streak: u32,
@@ -116,6 +118,11 @@ unsafe impl<T: Send> Sync for BiasedMutex<T> {}
 impl<T> BiasedMutex<T> {
     pub fn new(value: T) -> Self {
         Self { favour: Favour::default(), history: Mutex::default(), value: UnsafeCell::new(value) }
+    }
+
+    /// For a lock that belongs to one thread, which may be one of ours.
+    pub fn personal(value: T) -> Self {
+        Self { history: Mutex::new(History { is_personal: true, ..History::default() }), ..Self::new(value) }
     }
 
     #[inline(always)]
@@ -135,7 +142,7 @@ impl<T> BiasedMutex<T> {
         history.last = thread;
         if history.streak == STREAK
             && HAS_BARRIER.load(Relaxed)
-            && !crate::spawn::is_our_thread()
+            && (history.is_personal || !crate::spawn::is_our_thread())
             && *history.patron.get_or_insert(thread) == thread
         {
             self.favour.grant(thread);

@@ -31,7 +31,7 @@ impl LastWord {
         let is_from_peer =
             from == self.peer_address && packet.destination == self.qpn && packet.transport == Transport::Rc;
         let is_duplicate = (1..=self.depth.into()).contains(&self.expected.since(packet.psn));
-        let needs_only_ack = matches!(packet.body, Body::Send { .. } | Body::Write { .. }) && packet.asks_ack;
+        let needs_only_ack = matches!(packet.body, Body::Send { .. } | Body::Write { .. });
         (is_from_peer && is_duplicate && needs_only_ack).then(|| self.ack())
     }
 

@@ -131,12 +131,15 @@ impl<H: Copy> Requester<H> {
             return None;
         }
         let start = self.cursor;
-        let flight = self.flights.get(self.place_of(start)).filter(|flight| !flight.is_doomed)?;
+        let place = self.place_of(start);
+        let flight = self.flights.get(place).filter(|flight| !flight.is_doomed)?;
         let (message, handle, whole) = (flight.message, flight.handle, flight.packets.clone());
         let end = if message.operation.fetches() { self.end_of_fetch(whole.end)? } else { start + 1 };
         let within = |packet: u64| (packet - whole.start) as u32;
         let (packet, bytes) = self.terms.request(&message, within(start)..within(end), self.psn(start));
-        let asks_ack = end == whole.end || end >= self.window_end() || self.is_milestone(end);
+        let asks_ack = end == whole.end && !self.follows_at_once(place + 1)
+            || end >= self.window_end()
+            || self.is_milestone(end);
         let is_repeat = start < self.sent;
         if asks_ack && !is_repeat {
             self.timed.get_or_insert((start, now));
@@ -165,7 +168,13 @@ impl<H: Copy> Requester<H> {
         Some(end)
     }
 
-    /// A long message asks for a few ACKs in each window, so that the window never runs dry.
+    /// Whether a message is sure to go right after the one before it, which then needs no ACK of its own.
+    #[inline]
+    fn follows_at_once(&self, place: usize) -> bool {
+        self.flights.get(place).is_some_and(|next| !next.is_doomed && !next.message.operation.fetches())
+    }
+
+    /// A stream asks for a few ACKs in each window, so that the window never runs dry.
     #[inline]
     fn is_milestone(&self, packet: u64) -> bool {
         packet & u64::from((self.window.packets() / 4).max(4).next_power_of_two() - 1) == 0
@@ -177,6 +186,8 @@ impl<H: Copy> Requester<H> {
         self.sent -= u64::from(!transmit.is_repeat);
         let place = self.place_of(self.cursor);
         self.flights[place].is_doomed = true;
+        // What went before it may not have asked for an ACK.
+        self.rewind();
     }
 
     /// How the oldest message has ended, if it has. After a failure the engine is of no more use.

@@ -44,6 +44,7 @@ pub struct Responder {
     verdict: Option<(Psn, Syndrome)>,
     /// A gap gets one NAK, and then silence until it is filled.
     has_told_of_gap: bool,
+    has_taken_in_silence: bool,
     has_failed: bool,
 }
 
@@ -67,6 +68,7 @@ impl Responder {
             answers: Answers::default(),
             verdict: None,
             has_told_of_gap: false,
+            has_taken_in_silence: false,
             has_failed: false,
         }
     }
@@ -133,14 +135,14 @@ impl Responder {
         self.expected = self.expected.plus(packets);
         self.taken = self.taken.saturating_add(packets.try_into().unwrap_or(u16::MAX));
         self.has_told_of_gap = false;
-        let (Body::Send { position, .. } | Body::Write { position, .. }) = packet.body else {
+        if matches!(packet.body, Body::Read(_) | Body::Atomic(..)) {
             // Its response acknowledges all that went before it.
-            self.verdict = None;
+            (self.verdict, self.has_taken_in_silence) = (None, false);
             return;
-        };
-        let needs_ack = packet.asks_ack || position.is_last() || self.verdict.is_some();
+        }
+        let needs_ack = packet.asks_ack || self.verdict.is_some();
         self.verdict = needs_ack.then_some((packet.psn, Syndrome::Ack));
-        self.acknowledged = (self.expected, self.taken);
+        (self.acknowledged, self.has_taken_in_silence) = ((self.expected, self.taken), !needs_ack);
     }
 
     /// Returns how many PSNs the request takes.
@@ -236,11 +238,14 @@ impl Responder {
         self.answers.has_read()
     }
 
-    /// The QP is stopping. An ACK that came after a READ that is left unanswered would mislead.
-    pub fn forget_answers(&mut self) {
+    /// The QP is stopping, so it acknowledges what it has taken though nobody has asked. An ACK that
+    /// came after a READ that is left unanswered would mislead.
+    pub fn stop(&mut self) {
         if self.has_answers() {
             self.answers.clear();
             self.verdict = None;
+        } else if self.has_taken_in_silence {
+            self.verdict.get_or_insert((self.acknowledged.0.previous(), Syndrome::Ack));
         }
     }
 

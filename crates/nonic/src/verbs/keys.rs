@@ -60,7 +60,7 @@ impl Keys {
         indices.take();
         let (turns, windows, window_counts) = Default::default();
         let book = Book { indices, turns, first_turn: seed, regions: 0, windows, window_counts };
-        Self { book: Mutex::new(book), gates: std::array::from_fn(|_| Padded::default()) }
+        Self { book: Mutex::new(book), gates: std::array::from_fn(|_| Padded(BiasedMutex::personal(()))) }
     }
 }
 
@@ -261,9 +261,11 @@ impl Pass<'_> {
             self.span(Claim { key, pd, through: None, access, iova, length }).map(|span| spans.push(span))
         };
         match *sges {
-            [only] if range.start == 0 && (1..=only.length).contains(&range.end) => {
-                add(Sge { length: range.end, ..only })
-            }
+            [only] if range.start < range.end && range.end <= only.length => add(Sge {
+                address: only.address.wrapping_add(range.start.into()),
+                length: range.end - range.start,
+                ..only
+            }),
             _ => resolve_each(sges, range, &mut add),
         }
     }

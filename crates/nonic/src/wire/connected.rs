@@ -151,7 +151,7 @@ impl WireLink {
     /// Only an ACK or a NAK still goes out.
     pub fn stop(mut self, rules: &mut Rules) {
         self.sending = Sending::NotYet;
-        self.responder.forget_answers();
+        self.responder.stop();
         let (node, now) = (&rules.qp.node, Instant::now());
         self.alarm.into_iter().for_each(|due| node.cancel_alarm(rules.qp, due));
         self.speak(rules, now, true);

@@ -24,7 +24,7 @@ const TICK: Duration = Duration::from_millis(1);
 
 /// A turn that moves this much is part of a stream, whose next burst comes within `LINGER`.
 const STREAM_BYTES: usize = 16 << 10;
-const LINGER: Duration = Duration::from_micros(30);
+const LINGER: Duration = Duration::from_micros(60);
 
 /// Enough to empty a socket's buffer, and few enough that a flood holds nobody up for long.
 const MOST_BATCHES: usize = 512;
@@ -186,6 +186,9 @@ impl Wire {
             let now = Instant::now();
             if found.bytes >= STREAM_BYTES {
                 lingers_until = Some(now + LINGER);
+            } else if lingers_until.is_some() {
+                // The sender may be on this core's other hardware thread.
+                (0..16).for_each(|_| std::hint::spin_loop());
             }
             let is_needed = lingers_until.is_some_and(|until| now < until)
                 && !lease.is_held()

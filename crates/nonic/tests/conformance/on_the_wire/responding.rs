@@ -301,3 +301,14 @@ fn a_datagram_longer_than_the_ports_mtu_is_dropped() {
     assert_eq!(qp.received().length as usize, GRH_BYTES + mtu);
     await_drops(&qp, Discard::Malformed, 1);
 }
+
+#[test]
+fn a_qp_that_stops_acknowledges_what_asked_for_no_ack() {
+    let (mut puppet, qp) = Puppet::with_qp(Rc, |_| {});
+    qp.receive(0, []);
+    puppet.send(Packet { asks_ack: false, ..packet(&qp, 0, sending(Only)) }, &[]);
+    qp.received();
+    puppet.assert_hears_nothing();
+    qp.move_to(State::Error);
+    puppet.assert_verdict(0, Syndrome::Ack);
+}
