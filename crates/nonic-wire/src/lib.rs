@@ -26,6 +26,14 @@ pub fn largest_mtu(link_mtu: u32) -> Option<Mtu> {
     (1..=5).rev().filter_map(Mtu::from_code).find(|mtu| mtu.bytes() + HEADERS <= link_mtu)
 }
 
+/// Such a packet can fail its ICRC with nothing wrong on the way, if its memory changed as it left.
+pub fn is_read_response(datagram: &[u8]) -> bool {
+    matches!(
+        datagram.first().copied().and_then(opcode::split),
+        Some((_, Some(opcode::Kind::ReadResponse(_))))
+    )
+}
+
 /// What to tell a user whose packets from `peer` keep failing their ICRC.
 pub fn blame_nat(peer: std::net::IpAddr) -> String {
     format!(

@@ -10,11 +10,14 @@ use crate::Psn;
 pub const OUTSTANDING_READS: u8 = 128;
 const DEPTH: usize = OUTSTANDING_READS as usize;
 
+const BULK_BYTES: u32 = 16 << 10;
+
 #[derive(Default)]
 pub struct Answers {
     owed: VecDeque<Owed>,
     /// What the latest atomics found, newest first. A duplicate gets this, and is never run again.
     saved: VecDeque<(Psn, u64)>,
+    has_repeated: bool,
 }
 
 pub struct Owed {
@@ -25,7 +28,7 @@ pub struct Owed {
 }
 
 pub enum Content {
-    Read { rest: Target, is_first: bool },
+    Read { rest: Target, whole_length: u32 },
     Atomic { original: u64 },
 }
 
@@ -33,6 +36,9 @@ pub struct Answer {
     pub packet: Packet,
     /// What a READ has still to send. The packet's payload is the start of it.
     pub source: Option<Target>,
+    /// Programs do read records while they change, which fails the ICRC of a payload that was not
+    /// copied first. Bulk is taken to be steady, until the requester has once had to ask again.
+    pub may_change: bool,
     pub is_repeat: bool,
 }
 
@@ -68,6 +74,7 @@ impl Answers {
 
     /// The requester has gone back, and will ask again for everything after this too.
     pub fn owe_again(&mut self, owed: Owed) {
+        self.has_repeated = true;
         self.owed.retain(|earlier| earlier.psn.since(owed.psn) < 0);
         if self.owed.len() < DEPTH {
             self.owed.push_back(owed);
@@ -81,19 +88,20 @@ impl Answers {
     #[inline]
     pub fn next(&mut self, terms: &Terms) -> Option<Answer> {
         let Owed { psn, msn, is_repeat, content } = self.owed.pop_front()?;
-        let (body, source) = match content {
-            Content::Atomic { original } => (Body::AtomicResponse { original, msn }, None),
-            Content::Read { rest, is_first } => {
-                let is_last = rest.length <= terms.mtu.bytes();
-                if !is_last {
-                    let content = Content::Read { rest: rest.after(terms.mtu.bytes()), is_first: false };
+        let (body, source, whole_length) = match content {
+            Content::Atomic { original } => (Body::AtomicResponse { original, msn }, None, 0),
+            Content::Read { rest, whole_length } => {
+                let position = Position::new(rest.length == whole_length, rest.length <= terms.mtu.bytes());
+                if !position.is_last() {
+                    let content = Content::Read { rest: rest.after(terms.mtu.bytes()), whole_length };
                     self.owed.push_front(Owed { psn: psn.plus(1), msn, is_repeat, content });
                 }
-                (Body::ReadResponse { position: Position::new(is_first, is_last), msn }, Some(rest))
+                (Body::ReadResponse { position, msn }, Some(rest), whole_length)
             }
         };
         let length = source.map_or(0, |rest| rest.length.min(terms.mtu.bytes()));
-        Some(Answer { packet: Packet { length, ..terms.packet(psn, body) }, source, is_repeat })
+        let may_change = whole_length < BULK_BYTES || self.has_repeated;
+        Some(Answer { packet: Packet { length, ..terms.packet(psn, body) }, source, may_change, is_repeat })
     }
 
     pub fn clear(&mut self) {

@@ -152,7 +152,7 @@ impl Responder {
         let (content, packets) = match packet.body {
             Body::Read(rest) if may_fetch() && rest.length <= MESSAGE_BYTES => {
                 executor.allow_read(rest)?;
-                (Content::Read { rest, is_first: true }, self.terms.packets_for(rest.length))
+                (Content::Read { rest, whole_length: rest.length }, self.terms.packets_for(rest.length))
             }
             Body::Atomic(remote, atomic) if may_fetch() => {
                 (Content::Atomic { original: executor.run_atomic(remote, atomic)? }, 1)
@@ -218,7 +218,7 @@ impl Responder {
                 return Err(Discard::Duplicate);
             }
             Body::Read(rest) if self.terms.packets_for(rest.length) <= behind => {
-                Some(Content::Read { rest, is_first: true })
+                Some(Content::Read { rest, whole_length: rest.length })
             }
             Body::Atomic(..) => self.answers.saved(packet.psn).map(|original| Content::Atomic { original }),
             _ => None,

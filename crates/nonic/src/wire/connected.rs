@@ -9,7 +9,7 @@ use nonic_proto::{Message, Mtu, Nak, Operation, Psn, Transport};
 
 use super::dispatch::Arrival;
 use super::executor::Execution;
-use super::outbox::{Outbox, Stage};
+use super::outbox::{Outbox, Payload, Stage};
 use super::roads::Berth;
 use super::route::{Route, Way};
 use super::sending;
@@ -225,7 +225,12 @@ impl WireLink {
 
 /// Returns whether a READ's memory has gone since it was allowed, which fails the QP.
 #[inline]
-fn send_answers(responder: &mut Responder, rules: &Rules, pass: &Pass, outbox: &mut Outbox) -> bool {
+fn send_answers<'a>(
+    responder: &mut Responder,
+    rules: &Rules,
+    pass: &'a Pass,
+    outbox: &mut Outbox<'a>,
+) -> bool {
     // No nonic asks for more at once. Another requester's long READ goes on at the next alarm.
     for sent in 0..MOST_PACKETS {
         let Some(answer) = responder.poll_answer() else { break };
@@ -244,7 +249,11 @@ fn send_answers(responder: &mut Responder, rules: &Rules, pass: &Pass, outbox: &
             };
             memory.push(rest.split(answer.packet.length as usize).0);
         }
-        outbox.push_copy(&answer.packet, memory.pieces());
+        outbox.push(
+            &answer.packet,
+            memory.pieces(),
+            if answer.may_change { Payload::Fleeting } else { Payload::Steady },
+        );
     }
     false
 }

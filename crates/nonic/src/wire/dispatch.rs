@@ -91,6 +91,7 @@ impl Batch<'_> {
         let (decoded, mut tally) =
             (nonic_wire::decode(&envelope, datagram.nth, datagram.bytes), self.tally.borrow_mut());
         match decoded {
+            Err(Discard::BadIcrc) if nonic_wire::is_read_response(datagram.bytes) => {}
             Err(Discard::BadIcrc) if tally.suspects.note_failure(source) => {
                 complain(&nonic_wire::blame_nat(source))
             }

@@ -1,5 +1,7 @@
 //! The device as responder.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use nonic_proto::transport::Position::{First, Last, Middle, Only};
 use nonic_proto::transport::Target;
 use nonic_proto::{Nak, RnrTimer};
@@ -311,4 +313,26 @@ fn a_qp_that_stops_acknowledges_what_asked_for_no_ack() {
     puppet.assert_hears_nothing();
     qp.move_to(State::Error);
     puppet.assert_verdict(0, Syndrome::Ack);
+}
+
+#[test]
+fn memory_that_keeps_changing_can_be_read() {
+    let (near, far) = (member(), member());
+    let patient =
+        |path: &mut Attributes| (path.mtu, path.timeout) = (near.port().mtu(), AckTimeout::new(17).unwrap());
+    let (own, theirs, is_done) = (near.buffer(64 * KIB), far.buffer(64 * KIB), AtomicBool::new(false));
+    let (a, _b) = connect_with(near.endpoint(Rc), far.endpoint(Rc), patient);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            (0..=u8::MAX)
+                .cycle()
+                .take(1 << 20)
+                .take_while(|_| !is_done.load(Relaxed))
+                .for_each(|byte| theirs.write(0, &[byte; 64 * KIB]))
+        });
+        (0..300).for_each(|_| _ = a.run(read([own.sge(0, 8 * KIB)], theirs.remote(0))));
+        assert_eq!(near.device.drops().unwrap()[Discard::BadIcrc], 0);
+        (0..300).for_each(|_| _ = a.run(read([own.all()], theirs.remote(0))));
+        is_done.store(true, Relaxed);
+    });
 }
