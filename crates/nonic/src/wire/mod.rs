@@ -37,7 +37,8 @@ use self::route::Origin;
 use crate::error::{Error, Result};
 use crate::node::Node;
 
-/// A fabric whose programs have just ended keeps its port through their time-wait.
+/// A fabric whose programs have just ended keeps its port through their time-wait, and a child
+/// that is yet to `exec` keeps any socket of its parent's.
 const PORT_PATIENCE: Duration = Duration::from_millis(1500);
 
 /// Longer than one time-out of any usual length.
@@ -81,7 +82,9 @@ fn take_socket(agent: &Client, address: IpAddr) -> Result<Uninherited> {
     let began = Instant::now();
     loop {
         match agent.call_for_descriptor(&Request::TakeSocket(address)) {
-            Err(Refusal::NetHeldByFabric(_)) if began.elapsed() < PORT_PATIENCE => {
+            Err(Refusal::NetHeldByFabric(_) | Refusal::NetHeldByOther(_))
+                if began.elapsed() < PORT_PATIENCE =>
+            {
                 std::thread::sleep(PORT_PATIENCE / 30)
             }
             reply => return carried(reply),
