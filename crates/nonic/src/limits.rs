@@ -18,6 +18,6 @@ pub const INLINE_BYTES: u32 = 1024;
 /// READs and atomics that one QP may have outstanding, in either role.
 pub const OUTSTANDING_READS: u8 = nonic_proto::transport::OUTSTANDING_READS;
 pub const REGION_BYTES: u64 = 1 << 47;
-pub const MESSAGE_BYTES: u32 = 1 << 31;
+pub const MESSAGE_BYTES: u32 = nonic_proto::transport::MESSAGE_BYTES;
 pub const COMPLETION_VECTORS: u32 = 16;
 pub const MTU: Mtu = Mtu::B4096;

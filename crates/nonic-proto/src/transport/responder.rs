@@ -7,7 +7,7 @@ use super::answers::{Answer, Answers, Content, Owed};
 use super::{Body, Discard, Msn, Packet, Position, Syndrome, Target, Terms};
 use crate::{Atomic, Message, Nak, Operation, Psn, Refusal, Remote, Transport};
 
-const MESSAGE_BYTES: u32 = 1 << 31;
+pub const MESSAGE_BYTES: u32 = 1 << 31;
 
 /// Carries out the request in the packet being handled, under the verbs rules.
 pub trait Executor {

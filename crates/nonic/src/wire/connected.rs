@@ -202,7 +202,7 @@ impl WireLink {
             if (must_ack || !outbox.is_empty())
                 && let Some(verdict) = self.responder.poll_verdict()
             {
-                outbox.push_copy(&verdict, &[]);
+                outbox.push_copy(&verdict, &Spans::new());
             }
             has_lost_source
         };
@@ -251,7 +251,7 @@ fn send_answers<'a>(
         }
         outbox.push(
             &answer.packet,
-            memory.pieces(),
+            &memory,
             if answer.may_change { Payload::Fleeting } else { Payload::Steady },
         );
     }

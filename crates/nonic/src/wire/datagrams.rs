@@ -48,7 +48,7 @@ fn copy_into(outbox: &mut Outbox, rules: &Rules, outgoing: &Outgoing, to: &Desti
     rules.local_memory(&pass, outgoing, 0..length, &mut memory)?;
     outbox.push_copy(
         &Packet { length, solicited, ..Packet::new(Transport::Ud, to.qpn, rules.datagram_psn(), body) },
-        memory.pieces(),
+        &memory,
     );
     Some(())
 }

@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use nonic_agent::messages::Hint;
 use nonic_os::complain;
+use nonic_os::span::Spans;
 use nonic_os::udp::{Datagram, Inbox, Marks};
 use nonic_proto::transport::{Body, Discard, Drops, LastWord, Packet, SuspectPeers};
 use nonic_proto::{Qpn, Transport};
@@ -159,7 +160,8 @@ impl Batch<'_> {
             ack.ok_or(Discard::NoSuchQp)?,
             Way { origin: self.origin, destination: arrival.source, marks: Marks::default() },
         );
-        Outbox::new(&mut Stage::take(), &self.wire.route_to(way, ack.destination)).push_copy(&ack, &[]);
+        Outbox::new(&mut Stage::take(), &self.wire.route_to(way, ack.destination))
+            .push_copy(&ack, &Spans::new());
         Err(Discard::Duplicate)
     }
 

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use arrayvec::ArrayVec;
-use nonic_os::span::Span;
+use nonic_os::span::{Span, Spans};
 use nonic_os::udp::{Burst, MOST_BURSTS};
 use nonic_os::{Errno, complain};
 use nonic_proto::transport::Packet;
@@ -92,8 +92,8 @@ impl<'a> Outbox<'a> {
     }
 
     #[inline]
-    pub fn push(&mut self, packet: &Packet, payload: &[Span<'a>], kind: Payload) {
-        match payload {
+    pub fn push(&mut self, packet: &Packet, payload: &Spans<'a>, kind: Payload) {
+        match payload.pieces() {
             [whole] if kind == Payload::Steady && whole.len() >= LEAST_GATHERED => {
                 self.frame(packet, |_| *whole)
             }
@@ -102,13 +102,10 @@ impl<'a> Outbox<'a> {
     }
 
     #[inline]
-    pub fn push_copy(&mut self, packet: &Packet, payload: &[Span]) {
+    pub fn push_copy(&mut self, packet: &Packet, payload: &Spans) {
         self.frame(packet, |outbox| {
             let copy = outbox.reserve(packet.length as usize);
-            payload.iter().fold(copy, |room, piece| {
-                room.copy_from(*piece);
-                room.split(piece.len()).1
-            });
+            payload.gather_into(copy);
             copy
         });
     }

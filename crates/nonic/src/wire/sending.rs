@@ -42,7 +42,7 @@ pub fn send_requests<'a>(
         let kind = if transmit.is_repeat { Payload::Fleeting } else { Payload::Steady };
         let mut memory = Spans::new();
         match rules.local_memory(pass, &transmit.handle, transmit.bytes.clone(), &mut memory) {
-            Some(()) => outbox.push(&transmit.packet, memory.pieces(), kind),
+            Some(()) => outbox.push(&transmit.packet, &memory, kind),
             None => requester.take_back(&transmit),
         }
     }
@@ -100,7 +100,7 @@ fn send_whole(terms: &Terms, psn: &mut Psn, route: &Route, rules: &Rules, outgoi
         let ((packet, bytes), mut memory) =
             (terms.request(&outgoing.message, nth..nth + 1, *psn), Spans::new());
         rules.local_memory(&pass, outgoing, bytes, &mut memory)?;
-        outbox.push(&packet, memory.pieces(), Payload::Steady);
+        outbox.push(&packet, &memory, Payload::Steady);
         *psn = psn.plus(1);
     }
     Some(())
