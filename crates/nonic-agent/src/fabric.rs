@@ -1,42 +1,65 @@
 //! Where a fabric's agent is found.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::net::IpAddr;
 
 use nonic_proto::{Gid, Guid};
 
+use crate::Attachment;
+
 /// Names one fabric of this user, in this network namespace.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct FabricId(String);
+pub struct FabricId {
+    name: String,
+    /// A fabric that follows an interface is found by that too, whatever addresses it has since had.
+    alias: Option<String>,
+}
 
 impl FabricId {
     pub fn new(name: impl Into<String>) -> Self {
-        Self(name.into())
+        Self { name: name.into(), alias: None }
     }
 
-    /// The fabric of the same name that reaches other hosts from `addresses`. Its processes must
-    /// agree on what is local, yet an interface's later addresses come and go.
-    pub fn at(self, addresses: &[IpAddr]) -> Self {
+    /// The fabric of the same name that reaches other hosts from there.
+    pub fn at(self, attachment: &Attachment) -> Self {
+        let addresses = attachment.addresses();
         // A socket's name has no room for all 128 bits.
         let bits = addresses.first().map_or(0, |first| u128::from_be_bytes(Gid::from(*first).0));
         let more = if addresses.len() > 1 { "+" } else { "" };
-        Self(format!("{}@{:x}{more}", self.0, ((bits >> 64) as u64).rotate_left(29) ^ bits as u64))
+        let name = format!("{}@{:x}{more}", self.name, ((bits >> 64) as u64).rotate_left(29) ^ bits as u64);
+        Self { name, alias: None }.following(attachment)
+    }
+
+    pub(crate) fn following(&self, attachment: &Attachment) -> Self {
+        let stem = self.name.rsplit_once('@').map_or(self.name.as_str(), |(stem, _)| stem);
+        let alias = match attachment {
+            Attachment::Address(_) => None,
+            Attachment::Interface(interface) => Some(format!("{stem}%{interface}")),
+        };
+        Self { alias, ..self.clone() }
     }
 
     pub fn as_str(&self) -> &str {
-        &self.0
+        &self.name
     }
 
-    /// The adapter's GUID. It is worked out, so that listing devices needs no agent.
+    /// Where its GUIDs start. It is worked out, so that listing devices needs no agent.
     pub fn guid(&self) -> Guid {
         const LOCALLY_ADMINISTERED: u64 = 0x02 << 56;
         let mut hasher = DefaultHasher::new();
-        (&self.0, rustix::system::uname().nodename()).hash(&mut hasher);
+        (&self.name, rustix::system::uname().nodename()).hash(&mut hasher);
         Guid(LOCALLY_ADMINISTERED | hasher.finish() >> 8)
     }
 
     /// The abstract address that its agent listens on.
     pub fn socket_name(&self) -> String {
-        format!("nonic/{}/{}", rustix::process::geteuid().as_raw(), self.0)
+        socket_name(&self.name)
     }
+
+    pub(crate) fn alias_socket_name(&self) -> Option<String> {
+        self.alias.as_deref().map(socket_name)
+    }
+}
+
+fn socket_name(name: &str) -> String {
+    format!("nonic/{}/{name}", rustix::process::geteuid().as_raw())
 }

@@ -7,10 +7,14 @@ use std::net::{IpAddr, SocketAddr};
 
 use nonic_os::Errno;
 use nonic_proto::cm::{Command, Event, Offer, Phase, PortSpace};
+use nonic_proto::subnet::{Edit, Impossible, Layout, Passage, PortId, SubnetId, SubnetNotice};
 use nonic_proto::transport::Drops;
-use nonic_proto::{AckTimeout, Guid, Lid, Mtu, Slot, Transport};
+use nonic_proto::{AckTimeout, Gid, Lid, Mtu, Psn, Qpn, Slot, Transport};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+
+use crate::counters::Counters;
+use crate::{Blueprint, xrc};
 
 /// The versions and optional features that one side speaks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,7 +25,7 @@ pub struct Versions {
 }
 
 impl Versions {
-    pub const OURS: Self = Self { lowest: 1, highest: 1, features: 0 };
+    pub const OURS: Self = Self { lowest: 2, highest: 2, features: 0 };
 
     /// What both sides speak, if there is any version in it.
     pub fn overlap(self, other: Self) -> Option<Self> {
@@ -30,9 +34,19 @@ impl Versions {
     }
 }
 
-/// A process's first message. It carries the process's shared memory.
+/// How a process's first message begins. A [`Purpose`] follows it.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Hello(pub Versions);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Purpose {
+    /// The message carries the process's shared memory.
+    Join {
+        program: String,
+        blueprint: Blueprint,
+    },
+    Manage,
+}
 
 /// The answer to [`Hello`].
 #[derive(Debug, Serialize, Deserialize)]
@@ -45,21 +59,30 @@ pub enum Greeting {
     Welcome {
         agreed: Versions,
         process: ProcessId,
-        port: PortFacts,
+        layout: Layout,
     },
+    AtYourService,
+    Impossible(Impossible),
 }
 
 /// Names a process on its fabric. It is never zero, and one agent never gives it twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ProcessId(pub u32);
 
-/// What the agent, as subnet manager, has set up on the port.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct PortFacts {
-    pub guid: Guid,
-    pub lid: Lid,
-    /// The primary IPv4 address comes first.
-    pub addresses: Vec<IpAddr>,
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Program {
+    pub id: ProcessId,
+    pub pid: Option<i32>,
+    pub name: String,
+}
+
+/// A port's place in a multicast group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Membership {
+    pub group: Gid,
+    pub port: PortId,
+    /// The QP that is attached. A connection manager ID joins without one.
+    pub qp: Option<Qpn>,
 }
 
 /// Names a connection manager ID within its process.
@@ -108,6 +131,29 @@ pub enum Request {
     /// The reply carries a descriptor that keeps all of those sockets open, should the agent be killed.
     TakeKeeper,
     CountDrops,
+    JoinGroup(Membership),
+    LeaveGroup(Membership),
+    FindReceivers(Gid),
+    /// Asks for [`Notice::Subnet`].
+    Subscribe,
+    Xrc(xrc::Request),
+    Manage(Order),
+}
+
+/// All that a process which has not joined may ask.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Order {
+    Survey,
+    /// The next few.
+    ListPrograms {
+        after: Option<ProcessId>,
+    },
+    Edit(Edit),
+    KeepUp(Blueprint),
+    /// The reply counts the programs that keep the fabric running all the same.
+    LetGo,
+    /// How many running processes have yet to act on a change.
+    CountLagging,
 }
 
 /// Every request gets a `Result<Reply, Refusal>`.
@@ -125,9 +171,21 @@ pub enum Reply {
     },
     Phase(Phase),
     Drops(Drops),
+    Count(u32),
+    Survey {
+        is_kept_up: bool,
+        programs: u32,
+        layout: Layout,
+        counters: Vec<(PortId, Counters)>,
+    },
+    Programs(Vec<Program>),
+    GroupLid(Lid),
+    Receivers(Vec<Qpn>),
+    Domain(xrc::DomainId),
+    Target(xrc::TargetRecord),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Refusal {
     #[error("the fabric has no QP numbers left")]
     NoSlot,
@@ -159,18 +217,43 @@ pub enum Refusal {
     NetFailed(IpAddr, i32),
     #[error("the fabric has as many processes on the network as it may")]
     NetFull,
+    #[error("the fabric is not running")]
+    NotRunning,
+    #[error("{}", .0.0)]
+    Impossible(Impossible),
+    #[error("the fabric has as many multicast groups as it may")]
+    TooManyGroups,
+    #[error("the multicast group has as many QPs as it may")]
+    GroupFull,
+    #[error("that file has no XRC domain on this device")]
+    NoSuchDomain,
+    #[error("that file already has an XRC domain on this device")]
+    DomainExists,
+    #[error("the XRC domain has no target QP of that number")]
+    NoSuchTarget,
+    #[error("the fabric has as many XRC domains or target QPs as it may")]
+    XrcFull,
+}
+
+impl From<Impossible> for Refusal {
+    fn from(cause: Impossible) -> Self {
+        Self::Impossible(cause)
+    }
 }
 
 impl Refusal {
-    pub fn errno(self) -> Errno {
-        match self {
+    pub fn errno(&self) -> Errno {
+        match *self {
+            Self::TooManyGroups | Self::GroupFull | Self::XrcFull => Errno::NOMEM,
+            Self::NotRunning => Errno::NODEV,
+            Self::NoSuchDomain => Errno::AGAIN,
             Self::NoSlot | Self::TooManyEnds | Self::NetFull => Errno::NOMEM,
             Self::NotFound => Errno::SRCH,
             Self::PortInUse | Self::NetHeldByFabric(_) | Self::NetHeldByOther(_) => Errno::ADDRINUSE,
             Self::NetFailed(_, errno) => Errno::from_raw_os_error(errno),
             // Linux's connection manager tells these two clashes apart in the same way.
             Self::PortOverlaps | Self::NoPort => Errno::ADDRNOTAVAIL,
-            Self::WrongState => Errno::INVAL,
+            Self::WrongState | Self::Impossible(_) | Self::DomainExists | Self::NoSuchTarget => Errno::INVAL,
             Self::AgentLost => Errno::IO,
         }
     }
@@ -192,6 +275,8 @@ pub struct Binding {
 pub struct Path {
     pub local: SocketAddr,
     pub remote: SocketAddr,
+    /// To another host, both of its ports are this end's.
+    pub passage: Passage,
     pub traffic_class: u8,
     /// Present if it leads to another host.
     pub wire: Option<WirePath>,
@@ -207,7 +292,8 @@ pub struct WirePath {
 
 impl Path {
     pub fn reversed(self) -> Self {
-        Self { local: self.remote, remote: self.local, ..self }
+        let passage = Passage { from: self.passage.to, to: self.passage.from, ..self.passage };
+        Self { local: self.remote, remote: self.local, passage, ..self }
     }
 }
 
@@ -228,6 +314,22 @@ pub enum Notice {
     },
     /// Something that the user should know, and no event can say.
     Complaint(String),
+    Layout(Layout),
+    /// A multicast group has come or gone. A process works the other notices out from the layouts.
+    Subnet(SubnetId, SubnetNotice),
+    TargetChanged(xrc::TargetRecord, Option<u8>),
+    TargetGone(Qpn),
+    Misdirected(Misdirected),
+    /// To be answered with [`Hint::Reached`].
+    Mark(u64),
+}
+
+/// A request from another host for an XRC target, which names no SRQ of the target's domain.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Misdirected {
+    pub target: Qpn,
+    pub source: IpAddr,
+    pub psn: Psn,
 }
 
 /// What a process tells the agent without waiting, by the socket that notices come on. It may be lost.
@@ -235,6 +337,8 @@ pub enum Notice {
 pub enum Hint {
     /// A packet has come for the end's QP. For a passive end that is as good as the RTU.
     DataArrived(EndId),
+    /// It has acted on every notice before this mark.
+    Reached(u64),
 }
 
 pub fn encode(message: &impl Serialize) -> Vec<u8> {

@@ -6,10 +6,12 @@ use std::str::FromStr;
 
 use clap::{Args, Parser, Subcommand};
 use nonic::settings::{
-    self, BadValue, BadVariable, DeviceName, FabricName, Link, Net, Settings, Switch, variable,
+    self, BadValue, BadVariable, DeviceName, FabricName, Link, Net, Number, Settings, Subnets, Switch,
+    variable,
 };
 
 use crate::env::Format;
+use crate::manage::{DeviceCommand, PortCommand};
 
 /// RDMA without the NIC: run unmodified RDMA programs with no adapter, kernel module or root
 #[derive(Parser)]
@@ -48,6 +50,43 @@ pub enum Command {
         #[arg(long, hide = true)]
         call: Option<u16>,
     },
+    /// List a running fabric's devices, ports and programs
+    #[command(args_override_self = true)]
+    Status {
+        #[command(flatten)]
+        flags: Flags,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Keep a fabric running with no program on it, until `down`
+    #[command(args_override_self = true)]
+    Up {
+        #[command(flatten)]
+        flags: Flags,
+    },
+    /// Let a fabric end once no program is on it
+    #[command(args_override_self = true)]
+    Down {
+        #[command(flatten)]
+        flags: Flags,
+    },
+    /// Change a port of a running fabric
+    #[command(args_override_self = true)]
+    Port {
+        #[command(flatten)]
+        flags: Flags,
+        #[command(subcommand)]
+        command: PortCommand,
+    },
+    /// Change a device of a running fabric
+    #[command(args_override_self = true)]
+    Device {
+        #[command(flatten)]
+        flags: Flags,
+        #[command(subcommand)]
+        command: DeviceCommand,
+    },
     /// Serve a fabric until it is idle. The library runs this when it needs to
     #[command(hide = true)]
     Agent { fabric: String },
@@ -56,22 +95,37 @@ pub enum Command {
 #[derive(Args)]
 pub struct Flags {
     /// Join a separate fabric, with its own ports and IDs [env: NONIC_FABRIC]
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, global = true, value_name = "NAME")]
     fabric: Option<FabricName>,
     /// Also reach other hosts, from this address or interface [env: NONIC_NET]
-    #[arg(long, value_name = "ADDRESS|INTERFACE")]
+    #[arg(long, global = true, value_name = "ADDRESS|INTERFACE")]
     net: Option<Net>,
     /// What the device is: ib or roce [default: ib, or roce with --net] [env: NONIC_LINK]
-    #[arg(long)]
+    #[arg(long, global = true)]
     link: Option<Link>,
-    /// The device's name, for programs with one built in [default: nonic0] [env: NONIC_DEVICE_NAME]
-    #[arg(long, value_name = "NAME")]
+    /// The first device's name, for programs with one built in [default: nonic0] [env: NONIC_DEVICE_NAME]
+    #[arg(long, global = true, value_name = "NAME")]
     device_name: Option<DeviceName>,
+    /// How many devices the fabric has [default: 1] [env: NONIC_DEVICES]
+    #[arg(long, global = true, value_name = "COUNT", allow_negative_numbers = true)]
+    devices: Option<Number>,
+    /// How many ports each device has [default: 1] [env: NONIC_PORTS]
+    #[arg(long, global = true, value_name = "COUNT", allow_negative_numbers = true)]
+    ports: Option<Number>,
+    /// Give each port two to this power of LIDs [default: 0] [env: NONIC_LMC]
+    #[arg(long, global = true, value_name = "BITS", allow_negative_numbers = true)]
+    lmc: Option<Number>,
+    /// Deal the ports to so many subnets, or name each port's: 1,1,2,2 [default: 1] [env: NONIC_SUBNETS]
+    #[arg(long, global = true, value_name = "COUNT|LIST", allow_negative_numbers = true)]
+    subnets: Option<Subnets>,
+    /// Leave /sys/class/infiniband and /dev/infiniband as they are [env: NONIC_NO_PATHS]
+    #[arg(long, global = true, value_name = "1|0", num_args = 0..=1, require_equals = true, default_missing_value = "1")]
+    no_paths: Option<Switch>,
     /// Move all data through shared rings, never straight between processes [env: NONIC_TWO_COPY]
-    #[arg(long, value_name = "1|0", num_args = 0..=1, require_equals = true, default_missing_value = "1")]
+    #[arg(long, global = true, value_name = "1|0", num_args = 0..=1, require_equals = true, default_missing_value = "1")]
     two_copy: Option<Switch>,
     /// Leave Yama's ptrace restriction as it is [env: NONIC_NO_PTRACER]
-    #[arg(long, value_name = "1|0", num_args = 0..=1, require_equals = true, default_missing_value = "1")]
+    #[arg(long, global = true, value_name = "1|0", num_args = 0..=1, require_equals = true, default_missing_value = "1")]
     no_ptracer: Option<Switch>,
 }
 
@@ -86,6 +140,10 @@ impl Flags {
         settings.net = chosen(variable::NET, &self.net)?.unwrap_or_default();
         settings.link = chosen(variable::LINK, &self.link)?.unwrap_or(Link::usual_with(&settings.net));
         settings.device_name = chosen(variable::DEVICE_NAME, &self.device_name)?.unwrap_or_default();
+        settings.devices = chosen(variable::DEVICES, &self.devices)?;
+        settings.ports = chosen(variable::PORTS, &self.ports)?;
+        settings.lmc = chosen(variable::LMC, &self.lmc)?;
+        settings.subnets = chosen(variable::SUBNETS, &self.subnets)?;
         settings.two_copy = chosen(variable::TWO_COPY, &self.two_copy)?.unwrap_or_default();
         settings.no_ptracer = chosen(variable::NO_PTRACER, &self.no_ptracer)?.unwrap_or_default();
         Ok(settings)
@@ -98,6 +156,11 @@ impl Flags {
             choose(variable::NET, &self.net)?,
             choose(variable::LINK, &self.link)?,
             choose(variable::DEVICE_NAME, &self.device_name)?,
+            choose(variable::DEVICES, &self.devices)?,
+            choose(variable::PORTS, &self.ports)?,
+            choose(variable::LMC, &self.lmc)?,
+            choose(variable::SUBNETS, &self.subnets)?,
+            choose(variable::NO_PATHS, &self.no_paths)?,
             choose(variable::TWO_COPY, &self.two_copy)?,
             choose(variable::NO_PTRACER, &self.no_ptracer)?,
         ];

@@ -29,6 +29,8 @@ pub enum Failure {
     Agent(io::Error),
     #[error(transparent)]
     Device(#[from] nonic::raw::Error),
+    #[error("the fabric {0} is not running: start a program on it, or use `nonic up`")]
+    NotRunning(String),
     #[error("the demo failed: {0}")]
     Demo(String),
 }
@@ -45,7 +47,7 @@ impl Failure {
     /// As with `env` and `timeout`, the high statuses tell our failures from the program's.
     fn status(&self) -> i32 {
         match self {
-            Self::Device(_) | Self::Demo(_) => 1,
+            Self::Device(_) | Self::NotRunning(_) | Self::Demo(_) => 1,
             Self::Usage(_) | Self::Variable(_) => 2,
             Self::NoFolder(_)
             | Self::OwnPath(_)
@@ -58,6 +60,6 @@ impl Failure {
     }
 }
 
-fn escape_controls(text: &str) -> String {
+pub fn escape_controls(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { c.escape_debug().to_string() } else { c.to_string() }).collect()
 }

@@ -11,6 +11,7 @@ mod env;
 mod environment;
 mod failure;
 mod library;
+mod manage;
 mod run;
 mod usage;
 
@@ -32,11 +33,16 @@ fn dispatch() -> Result<(), Failure> {
     match Arguments::try_parse().map_err(usage::explain)?.command {
         Command::Run { flags, program } => {
             // `env` makes no such check, since its output may be for another machine.
-            flags.settings()?.fabric_id().map_err(|error| Failure::Usage(error.to_string()))?;
+            manage::check_can_run(&flags.settings()?)?;
             Err(run::exec(&Environment::prepare(&flags)?, &program))
         }
         Command::Env { flags, format } => env::print(&Environment::prepare(&flags)?, format),
         Command::Demo { flags, call } => demo::run(&flags, call),
+        Command::Status { flags, json } => manage::show_status(&flags.settings()?, json),
+        Command::Up { flags } => manage::keep_up(flags.settings()?),
+        Command::Down { flags } => manage::let_go(&flags.settings()?),
+        Command::Port { flags, command } => manage::change_port(&flags.settings()?, command),
+        Command::Device { flags, command } => manage::change_device(&flags.settings()?, command),
         Command::Agent { fabric } => agent::serve(fabric),
     }
 }

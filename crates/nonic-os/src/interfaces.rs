@@ -1,10 +1,12 @@
-//! This host's addresses.
+//! This host's addresses and interfaces.
 
+use std::ffi::CStr;
 use std::net::{IpAddr, Ipv4Addr};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use rustix::io::Errno;
-use rustix::net::{AddressFamily, SocketFlags, SocketType};
+use rustix::net::netlink::SocketAddrNetlink;
+use rustix::net::{self, AddressFamily, RecvFlags, SocketFlags, SocketType};
 
 /// Every address of the host. The first is the primary IPv4 address, or loopback if there is no
 /// other, and any other loopback addresses come last.
@@ -65,5 +67,46 @@ pub fn mtu_of(name: &str) -> Result<u32, Errno> {
             0 => Ok(request.ifr_ifru.ifru_mtu as u32),
             _ => Err(crate::last_errno()),
         }
+    }
+}
+
+/// `IFF_RUNNING` can lag the carrier by a second, and `SIOCGIFFLAGS` has no room for `IFF_LOWER_UP`.
+pub fn has_carrier(name: &str) -> bool {
+    const WANTED: u32 = (libc::IFF_UP | libc::IFF_LOWER_UP) as u32;
+    let mut first = std::ptr::null_mut();
+    // SAFETY: on success the call has made a list, with a C string in each entry, which is freed once.
+    unsafe {
+        if libc::getifaddrs(&mut first) != 0 {
+            return false;
+        }
+        let found = std::iter::successors(first.as_ref(), |entry| entry.ifa_next.as_ref()).any(|entry| {
+            CStr::from_ptr(entry.ifa_name).to_bytes() == name.as_bytes() && entry.ifa_flags & WANTED == WANTED
+        });
+        libc::freeifaddrs(first);
+        found
+    }
+}
+
+/// It becomes readable when an interface or an address changes.
+pub struct Changes(OwnedFd);
+
+impl Changes {
+    pub fn watch() -> Result<Self, Errno> {
+        let groups = libc::RTMGRP_LINK | libc::RTMGRP_IPV4_IFADDR | libc::RTMGRP_IPV6_IFADDR;
+        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+        let socket = net::socket_with(AddressFamily::NETLINK, SocketType::RAW, flags, None)?;
+        net::bind(&socket, &SocketAddrNetlink::new(0, groups as u32))?;
+        Ok(Self(socket))
+    }
+
+    /// The caller reads everything afresh, so what the messages say is of no account.
+    pub fn clear(&self) {
+        while matches!(net::recv(&self.0, &mut [0; 1], RecvFlags::empty()), Ok(_) | Err(Errno::NOBUFS)) {}
+    }
+}
+
+impl AsFd for Changes {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
     }
 }

@@ -12,6 +12,7 @@ pub mod fork;
 pub mod interfaces;
 pub mod mailbox;
 pub mod mappings;
+pub mod meters;
 pub mod published;
 pub mod pulse;
 pub mod ready;

@@ -50,7 +50,7 @@ struct Flags {
     label: [AtomicU64; LABEL_WORDS],
 }
 
-const LABEL_WORDS: usize = 5;
+const LABEL_WORDS: usize = 6;
 
 /// What the producer tells the consumer about the ring as a whole.
 pub type Label = [u64; LABEL_WORDS];

@@ -22,6 +22,9 @@ use crate::span::Span;
 /// followed, so any bytes at any moment are a valid value.
 pub unsafe trait Shared: Sync {}
 
+// SAFETY: nothing but atomics.
+unsafe impl<const N: usize> Shared for [std::sync::atomic::AtomicU64; N] {}
+
 /// Makes a zeroed file of `len` bytes, whose pages exist only once touched.
 pub fn create(name: &CStr, len: usize) -> Result<OwnedFd, Errno> {
     // Going past this limit raises SIGXFSZ rather than only failing.

@@ -11,7 +11,7 @@ use rustix::net::{
 };
 
 /// The longest message.
-pub const MAX_MESSAGE: usize = 8192;
+const MAX_MESSAGE: usize = 64 << 10;
 
 /// Listens on an abstract address, which belongs to the network namespace and leaves no file.
 pub struct Listener(OwnedFd);
@@ -49,6 +49,14 @@ impl Socket {
     }
 
     pub fn is_same_user(&self) -> bool {
+        self.peer().is_some_and(|peer| peer.uid == rustix::process::geteuid().as_raw())
+    }
+
+    pub fn peer_pid(&self) -> Option<i32> {
+        self.peer().map(|peer| peer.pid).filter(|pid| *pid != 0)
+    }
+
+    fn peer(&self) -> Option<libc::ucred> {
         // A peer outside this PID namespace has the ID 0, which rustix's credentials cannot hold.
         let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
         let (place, mut size) = ((&raw mut peer).cast(), size_of_val(&peer) as libc::socklen_t);
@@ -56,7 +64,7 @@ impl Socket {
         let failed = unsafe {
             libc::getsockopt(self.0.as_raw_fd(), libc::SOL_SOCKET, libc::SO_PEERCRED, place, &mut size)
         };
-        failed == 0 && peer.uid == rustix::process::geteuid().as_raw()
+        (failed == 0).then_some(peer)
     }
 
     pub fn send(&self, message: &[u8], descriptor: Option<BorrowedFd>) -> Result<(), Errno> {
@@ -76,7 +84,9 @@ impl Socket {
     /// Gives `CONNRESET` once the other end has closed. A descriptor for which this process has no
     /// room is missing.
     pub fn receive(&self) -> Result<(Vec<u8>, Option<OwnedFd>), Errno> {
-        let mut message = vec![0; MAX_MESSAGE];
+        let flags = RecvFlags::PEEK | RecvFlags::TRUNC;
+        let (_, length) = retry_on_intr(|| net::recv(self, &mut [0; 0], flags))?;
+        let mut message = vec![0; length.min(MAX_MESSAGE)];
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let received = retry_on_intr(|| {

@@ -1,12 +1,14 @@
 //! The first bytes of every process's shared memory: all that the agent needs to see of it.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 
 use crate::access::{self, Visits};
+use crate::meters::Meter;
 use crate::published::Published;
 use crate::pulse::Pulse;
 use crate::segment::Shared;
+use crate::sync::Padded;
 
 #[repr(C)]
 pub struct Vitals {
@@ -15,10 +17,17 @@ pub struct Vitals {
     token_address: AtomicUsize,
     token: AtomicU64,
     pub visits: Visits,
+    /// The agent counts the changes to multicast groups here, so that a sender need not ask each time.
+    pub groups_revision: Padded<AtomicU64>,
+    pub port_meters: [Meter; PORT_METERS],
+    /// How many of those below have ever been used, so that a reader need not touch the rest.
+    pub qp_meters_used: AtomicU32,
+    pub qp_meters: [Meter; LAST_WORDS],
     /// By QP index, what is to be said for a QP after it or its process has gone.
     pub last_words: [Published; LAST_WORDS],
 }
 
+pub const PORT_METERS: usize = 128;
 pub const LAST_WORDS: usize = 1 << 18;
 
 // SAFETY: atomics in a C layout. The address is only ever passed to the kernel.

@@ -6,6 +6,7 @@
 pub mod cm;
 mod id_pool;
 mod operation;
+pub mod subnet;
 mod timing;
 pub mod transport;
 mod values;
@@ -13,4 +14,4 @@ mod values;
 pub use id_pool::IdPool;
 pub use operation::{Atomic, Immediate, Message, Nak, Operation, Refusal, Remote, Tag};
 pub use timing::{AckTimeout, RetryCount, RnrRetry, RnrTimer};
-pub use values::{Gid, Guid, Lid, LocalKey, Mtu, Psn, QKey, Qpn, RemoteKey, Slot, Transport};
+pub use values::{Gid, Guid, Lid, LocalKey, Mtu, Psn, QKey, Qpn, RemoteKey, Slot, Srqn, Transport};

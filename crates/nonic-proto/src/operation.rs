@@ -11,7 +11,7 @@ pub enum Operation {
 }
 
 impl Operation {
-    /// Whether data comes back.
+    /// Whether it gets a response of its own, which counts against the limit on outstanding READs.
     #[inline]
     pub fn fetches(self) -> bool {
         matches!(self, Self::Read(_) | Self::Atomic(..))
@@ -61,8 +61,13 @@ pub struct Remote {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Atomic {
-    CompareSwap { compare: u64, swap: u64 },
+    CompareSwap {
+        compare: u64,
+        swap: u64,
+    },
     FetchAdd(u64),
+    /// Stores the word whole. It is answered as the others are, but nothing comes back.
+    Write(u64),
 }
 
 /// An operation as its responder sees it.

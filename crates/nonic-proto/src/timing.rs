@@ -56,7 +56,7 @@ impl RnrRetry {
 }
 
 /// How long a responder with no receive asks the requester to wait.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RnrTimer(u8);
 
 impl RnrTimer {

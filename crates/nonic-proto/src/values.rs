@@ -12,6 +12,9 @@ const MASK_24: u32 = 0xff_ffff;
 pub struct Qpn(u32);
 
 impl Qpn {
+    /// What a datagram to a multicast group is addressed to.
+    pub const MULTICAST: Self = Self(MASK_24);
+
     /// Keeps the low 24 bits, as a packet header does.
     pub const fn truncate(value: u32) -> Self {
         Self(value & MASK_24)
@@ -40,14 +43,20 @@ impl fmt::Debug for Qpn {
     }
 }
 
+/// The number of an XRC SRQ. It comes from its process's QP numbers, so that it leads there as they do.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Srqn(pub Qpn);
+
 /// A block of QP numbers that belongs to one process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Slot(pub u16);
 
 impl Slot {
     pub const QPS: u32 = 4096;
-    /// The first slot has the management QPs and the last has the multicast number.
-    pub const USABLE: std::ops::Range<u16> = 1..4095;
+    /// The first slot has the management QPs.
+    pub const USABLE: std::ops::Range<u16> = 1..4079;
+    /// For XRC targets, which belong to no one process. The slot after them has the multicast number.
+    pub const SHARED: std::ops::Range<u16> = 4079..4095;
 
     pub const fn qpn(self, place: u32) -> Qpn {
         Qpn::truncate(self.0 as u32 * Self::QPS + place % Self::QPS)
@@ -112,12 +121,16 @@ impl QKey {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lid(pub u16);
 
+impl Lid {
+    pub const MULTICAST: std::ops::RangeInclusive<u16> = 0xc000..=0xfffe;
+}
+
 /// An EUI-64 that names an adapter or a port.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Guid(pub u64);
 
 /// A port's global address, in the form of an IPv6 address.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Gid(pub [u8; 16]);
 
 impl Gid {
@@ -125,8 +138,24 @@ impl Gid {
         Self((0xfe80 << 112 | u128::from(guid.0)).to_be_bytes())
     }
 
+    #[inline]
     pub fn to_ip(self) -> IpAddr {
         Ipv6Addr::from(self.0).to_canonical()
+    }
+
+    /// All zeroes, as an unused entry of a table is.
+    #[inline]
+    pub fn is_empty(self) -> bool {
+        self == Self::default()
+    }
+
+    pub fn is_ipv4(self) -> bool {
+        self.to_ip().is_ipv4()
+    }
+
+    #[inline]
+    pub fn is_multicast(self) -> bool {
+        self.to_ip().is_multicast()
     }
 }
 
@@ -177,10 +206,17 @@ pub enum Transport {
     Uc,
     /// Unreliable datagram.
     Ud,
+    /// Extended reliable connection: it runs one way, and each request names the SRQ that is to serve it.
+    Xrc,
 }
 
 impl Transport {
-    pub const ALL: [Self; 3] = [Self::Rc, Self::Uc, Self::Ud];
+    pub const ALL: [Self; 4] = [Self::Rc, Self::Uc, Self::Ud, Self::Xrc];
+
+    #[inline]
+    pub fn is_reliable(self) -> bool {
+        matches!(self, Self::Rc | Self::Xrc)
+    }
 
     pub fn is_connected(self) -> bool {
         self != Self::Ud

@@ -1,16 +1,15 @@
 //! The base transport header and those that follow it (specification, 9.2 and 9.3).
 
 use arrayvec::ArrayVec;
+use nonic_proto::subnet::PKey;
 use nonic_proto::transport::{Body, Discard, Msn, Packet, Position, Syndrome, Target};
-use nonic_proto::{Atomic, Immediate, Nak, Psn, QKey, Qpn, Remote, RemoteKey, RnrTimer, Tag, Transport};
+use nonic_proto::{
+    Atomic, Immediate, Nak, Psn, QKey, Qpn, Remote, RemoteKey, RnrTimer, Srqn, Tag, Transport,
+};
 
 use crate::opcode::{self, Extra, Kind};
 
 pub const BASE_BYTES: usize = 12;
-
-/// Full membership of the default partition. A limited member may talk to it too.
-const P_KEY: u16 = 0xffff;
-const FULL_MEMBER: u16 = 0x8000;
 
 const SOLICITED: u8 = 0x80;
 const MIGRATED: u8 = 0x40;
@@ -23,7 +22,7 @@ const RNR_NAK: u8 = 0x20;
 const NAK: u8 = 0x60;
 
 /// All of a packet's transport headers. An atomic's are the longest.
-pub type Header = ArrayVec<u8, 40>;
+pub type Header = ArrayVec<u8, 44>;
 
 #[inline]
 pub fn header(packet: &Packet) -> Header {
@@ -31,10 +30,14 @@ pub fn header(packet: &Packet) -> Header {
     let pad = packet.length.wrapping_neg() as u8 % 4;
     let flags = if packet.solicited { SOLICITED } else { 0 } | MIGRATED | pad << 4;
     out.word(
-        u32::from_be_bytes([opcode::compose(packet.transport, &packet.body), flags, 0, 0]) | u32::from(P_KEY),
+        u32::from_be_bytes([opcode::compose(packet.transport, &packet.body), flags, 0, 0])
+            | u32::from(packet.pkey.0),
     );
     out.word(packet.destination.get());
     out.word(packet.psn.get() | if packet.asks_ack { ASKS_ACK } else { 0 });
+    if packet.names_srq() {
+        out.word(packet.srq.0.get());
+    }
     match packet.body {
         Body::Send { tag, .. } => out.tag(tag),
         Body::Write { target, immediate, .. } => {
@@ -42,14 +45,12 @@ pub fn header(packet: &Packet) -> Header {
             out.tag(immediate.map(Tag::Immediate));
         }
         Body::Read(target) => out.target(target),
-        Body::Atomic(remote, atomic) => {
-            let (operand, compare) = match atomic {
-                Atomic::CompareSwap { compare, swap } => (swap, compare),
-                Atomic::FetchAdd(addend) => (addend, 0),
-            };
-            out.remote(remote);
-            out.long(operand);
-            out.long(compare);
+        Body::Atomic(remote, Atomic::CompareSwap { compare, swap }) => out.atomic(remote, swap, compare),
+        Body::Atomic(remote, Atomic::FetchAdd(addend)) => out.atomic(remote, addend, 0),
+        // The word is the packet's payload, so its bytes travel in the order that they lie in memory.
+        Body::Atomic(remote, Atomic::Write(word)) => {
+            out.target(Target { remote, length: 8 });
+            out.long(word.to_be());
         }
         Body::Datagram { source, qkey, immediate } => {
             out.word(qkey.0);
@@ -85,6 +86,12 @@ impl Writer {
         self.word(remote.key.0);
     }
 
+    fn atomic(&mut self, remote: Remote, operand: u64, compare: u64) {
+        self.remote(remote);
+        self.long(operand);
+        self.long(compare);
+    }
+
     fn target(&mut self, target: Target) {
         self.remote(target.remote);
         self.word(target.length);
@@ -115,20 +122,22 @@ impl Writer {
 /// `bytes` is a packet without its ICRC.
 #[inline]
 pub fn parse(bytes: &[u8]) -> Result<(Packet, &[u8]), Discard> {
-    let (packet, pkey, payload) = Reader(bytes).packet().ok_or(Discard::Malformed)?;
-    if pkey | FULL_MEMBER == P_KEY { Ok((packet, payload)) } else { Err(Discard::BadPKey) }
+    Reader(bytes).packet().ok_or(Discard::Malformed)
 }
 
 struct Reader<'a>(&'a [u8]);
 
 impl<'a> Reader<'a> {
     #[inline]
-    fn packet(mut self) -> Option<(Packet, u16, &'a [u8])> {
+    fn packet(mut self) -> Option<(Packet, &'a [u8])> {
         let (first, destination, sequence) = (self.word()?, self.word()?, self.word()?);
         let [opcode, flags, ..] = first.to_be_bytes();
         let (transport, kind) = opcode::split(opcode).filter(|_| flags & VERSION == 0)?;
+        let names_srq =
+            transport == Transport::Xrc && crate::XRC_REQUESTS.iter().any(|range| range.contains(&opcode));
+        let srq = Srqn(Qpn::truncate(if names_srq { self.word()? } else { 0 }));
         let body = match (transport, kind) {
-            (Transport::Rc, None) => Body::Unknown { opcode },
+            (Transport::Rc | Transport::Xrc, None) => Body::Unknown { opcode },
             (Transport::Ud, Some(Kind::Send(_, extra))) => {
                 let (qkey, source) = (QKey(self.word()?), Qpn::truncate(self.word()?));
                 Body::Datagram { source, qkey, immediate: self.immediate(extra)? }
@@ -141,12 +150,14 @@ impl<'a> Reader<'a> {
             Body::Read(_) | Body::Atomic(..) | Body::AtomicResponse { .. } | Body::Acknowledge { .. }
         );
         let packet = Packet {
+            srq,
+            pkey: PKey(first as u16),
             asks_ack: sequence & ASKS_ACK != 0,
             solicited: flags & SOLICITED != 0,
             length: payload.len() as u32,
             ..Packet::new(transport, Qpn::truncate(destination), Psn::truncate(sequence), body)
         };
-        (!is_bare || payload.is_empty()).then_some((packet, first as u16, payload))
+        (!is_bare || payload.is_empty()).then_some((packet, payload))
     }
 
     #[inline]
@@ -170,6 +181,10 @@ impl<'a> Reader<'a> {
                     remote,
                     if is_add { Atomic::FetchAdd(swap) } else { Atomic::CompareSwap { compare, swap } },
                 )
+            }
+            Kind::AtomicWrite => {
+                let target = self.target().filter(|target| target.length == 8)?;
+                Body::Atomic(target.remote, Atomic::Write(u64::from_be(self.long()?)))
             }
             Kind::ReadResponse(position @ Position::Middle) => {
                 Body::ReadResponse { position, msn: Msn::default() }

@@ -17,6 +17,11 @@ pub const UDP_PORT: u16 = 4791;
 
 /// Where a packet has the 32-bit word that ends in its destination QP number.
 pub const DESTINATION_WORD_AT: u32 = 4;
+/// Likewise the SRQ number of an XRC request.
+pub const SRQ_WORD_AT: u32 = headers::BASE_BYTES as u32;
+
+/// The opcodes of the packets that have one. XRC's responses lie between them.
+pub const XRC_REQUESTS: [std::ops::RangeInclusive<u8>; 2] = [0xa0..=0xac, 0xb3..=0xbf];
 
 const ICRC_BYTES: usize = 4;
 

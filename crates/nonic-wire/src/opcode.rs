@@ -14,6 +14,7 @@ pub enum Kind {
     AtomicResponse,
     CompareSwap,
     FetchAdd,
+    AtomicWrite,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,8 +24,10 @@ pub enum Extra {
     Invalidate,
 }
 
+const XRC: u8 = 5;
+
 /// By the low five bits of the opcode.
-const KINDS: [Option<Kind>; 24] = {
+const KINDS: [Option<Kind>; 30] = {
     use {Extra::*, Kind::*, Position::*};
     [
         Some(Send(First, Nothing)),
@@ -51,6 +54,12 @@ const KINDS: [Option<Kind>; 24] = {
         None,
         Some(Send(Last, Invalidate)),
         Some(Send(Only, Invalidate)),
+        None,
+        None,
+        None,
+        None,
+        None,
+        Some(AtomicWrite),
     ]
 };
 
@@ -70,6 +79,7 @@ pub fn compose(transport: Transport, body: &Body) -> u8 {
         Body::Read(_) => Kind::Read,
         Body::Atomic(_, Atomic::CompareSwap { .. }) => Kind::CompareSwap,
         Body::Atomic(_, Atomic::FetchAdd(_)) => Kind::FetchAdd,
+        Body::Atomic(_, Atomic::Write(_)) => Kind::AtomicWrite,
         Body::ReadResponse { position, .. } => Kind::ReadResponse(position),
         Body::AtomicResponse { .. } => Kind::AtomicResponse,
         Body::Acknowledge { .. } => Kind::Acknowledge,
@@ -79,6 +89,7 @@ pub fn compose(transport: Transport, body: &Body) -> u8 {
         Transport::Rc => 0,
         Transport::Uc => 1,
         Transport::Ud => 3,
+        Transport::Xrc => XRC,
     };
     service << 5 | KINDS.iter().position(|known| *known == Some(kind)).unwrap_or(0x1f) as u8
 }
@@ -93,6 +104,7 @@ pub fn split(opcode: u8) -> Option<(Transport, Option<Kind>)> {
         0 => Some((Transport::Rc, kind)),
         1 => Some((Transport::Uc, kind.filter(|kind| matches!(kind, Kind::Send(..) | Kind::Write(..))))),
         3 => Some((Transport::Ud, kind.filter(is_datagram))),
+        XRC => Some((Transport::Xrc, kind)),
         _ => None,
     }
 }

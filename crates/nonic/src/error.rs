@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use nonic_agent::JoinError;
 use nonic_agent::messages::Refusal;
 use nonic_os::Errno;
+use nonic_proto::subnet::Impossible;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -44,6 +45,12 @@ pub(crate) fn require(holds: bool, cause: &'static str) -> Result<()> {
 impl From<Refusal> for Error {
     fn from(refusal: Refusal) -> Self {
         Self::new(refusal.errno(), refusal.to_string())
+    }
+}
+
+impl From<Impossible> for Error {
+    fn from(Impossible(cause): Impossible) -> Self {
+        Self::invalid(cause)
     }
 }
 

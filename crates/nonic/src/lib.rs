@@ -2,6 +2,7 @@
 
 mod cm;
 mod error;
+mod fabric;
 mod host;
 mod limits;
 mod link;
@@ -15,18 +16,26 @@ mod wire;
 pub mod raw {
     pub use nonic_agent::{Agent, FabricId};
     pub use nonic_os::Errno;
+    pub use nonic_proto::subnet::{
+        AddressVector, DeviceIndex, Edit, GlobalRoute, Layout, LinkLayer, NodeRecord, PKey, PathNeeds, Port,
+        PortId, SubnetId, SubnetNotice, Topology,
+    };
     pub use nonic_proto::transport::{Discard, Drops};
     pub use nonic_proto::{
         AckTimeout, Gid, Guid, Lid, LocalKey, Mtu, Psn, QKey, Qpn, RemoteKey, RetryCount, RnrRetry, RnrTimer,
-        Transport,
+        Srqn, Transport,
     };
 
     pub use crate::error::{Error, Result};
-    pub use crate::node::Device;
+    pub use crate::node::{Device, HasListeners, Subscription};
     pub use crate::verbs::api::*;
 
     pub mod cm {
         pub use crate::cm::api::*;
+    }
+
+    pub mod fabric {
+        pub use crate::fabric::*;
     }
 
     pub mod limits {

@@ -10,6 +10,10 @@ pub const REGIONS: u32 = 1 << 20;
 pub const WINDOWS: u32 = 1 << 19;
 pub const ADDRESS_HANDLES: u32 = 1 << 24;
 
+/// For the whole fabric.
+pub const MULTICAST_GROUPS: u32 = nonic_agent::MOST_GROUPS;
+pub const QPS_IN_GROUP: u32 = nonic_agent::MOST_ATTACHED;
+
 pub const CQ_ENTRIES: u32 = 1 << 22;
 /// For a send queue, a receive queue or an SRQ.
 pub const QUEUE_DEPTH: u32 = 1 << 15;

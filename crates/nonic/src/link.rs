@@ -3,6 +3,8 @@
 //! A connected QP gets its link as it enters RTR, by its peer's address. A datagram QP has no state
 //! on the wire, and the same-host link hands over each datagram that is for another host.
 
+use nonic_proto::subnet::Port;
+
 use crate::error::Result;
 use crate::host::HostLink;
 use crate::verbs::qp::QpCore;
@@ -27,28 +29,23 @@ pub enum Parting {
 
 impl QpLink {
     /// The QP is being given a peer, or a new address for it.
-    pub fn connect(&mut self, qp: &QpCore, attributes: &Attributes) -> Result<()> {
-        match (&mut self.wire, qp.node.route(&attributes.vector)?) {
+    pub fn connect(&mut self, qp: &QpCore, port: &Port, attributes: &Attributes) -> Result<()> {
+        match (&mut self.wire, qp.node.route(port, &attributes.vector)?) {
             (Some(wire), route) => wire.reroute(qp, route, attributes)?,
             (None, Some(route)) if attributes.state == State::Rtr => {
                 self.wire = Some(WireLink::new(qp, route, attributes)?)
             }
-            (None, _) => self.host.connect(&qp.node, attributes)?,
+            (None, _) => self.host.connect(qp, attributes)?,
         }
         Ok(())
     }
 
-    /// The QP's attributes have changed, and with them perhaps what it lets in.
-    pub fn publish(
-        &mut self,
-        qp: &QpCore,
-        attributes: &Attributes,
-        before: Option<Intake>,
-        now: Option<Intake>,
-    ) {
+    /// The QP's attributes or the layout have changed, and with them perhaps what it lets in.
+    /// `has_moved` is whether its passage has.
+    pub fn publish(&mut self, rules: &mut Rules, before: Option<Intake>, has_moved: bool) {
         match &mut self.wire {
-            Some(wire) => wire.adopt(attributes),
-            None => self.host.publish(qp, before, now),
+            Some(wire) => wire.adopt(rules.attributes(), rules.passage()),
+            None => self.host.publish(rules, before, has_moved),
         }
     }
 

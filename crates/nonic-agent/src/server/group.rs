@@ -13,8 +13,13 @@ use nonic_wire::{Envelope, UDP_PORT};
 use super::members::Owners;
 use crate::messages::{ProcessId, Refusal};
 
-const BY_SLOT: Steering =
-    Steering { word_at: nonic_wire::DESTINATION_WORD_AT, mask: 0xff_ffff & !(Slot::QPS - 1) };
+/// An XRC request goes to the process that has its SRQ.
+const BY_SLOT: Steering = Steering {
+    word_at: nonic_wire::DESTINATION_WORD_AT,
+    mask: 0xff_ffff & !(Slot::QPS - 1),
+    others: nonic_wire::XRC_REQUESTS,
+    other_word_at: nonic_wire::SRQ_WORD_AT,
+};
 
 pub struct Group {
     pub address: IpAddr,
@@ -30,7 +35,7 @@ impl Group {
     /// Each descriptor is also sent to `parking`.
     pub fn open(address: IpAddr, parking: &Socket) -> Result<Self, Refusal> {
         let refuse = |taken: Refusal| {
-            move |errno| if errno == Errno::ADDRINUSE { taken } else { failure(address)(errno) }
+            move |errno| if errno == Errno::ADDRINUSE { taken.clone() } else { failure(address)(errno) }
         };
         let lock = Listener::bind(&format!("nonic/net/{address}"))
             .map_err(refuse(Refusal::NetHeldByFabric(address)))?;
@@ -61,6 +66,9 @@ impl Group {
     }
 
     pub fn seat(&mut self, process: ProcessId, parking: &Socket, inbox: &mut Inbox) -> Result<(), Refusal> {
+        if self.place_of(process).is_some() {
+            return Ok(());
+        }
         if let Some((socket, holder)) = self.seats.iter_mut().find(|(_, holder)| holder.is_none()) {
             while inbox.receive(&*socket) {}
             *holder = Some(process);

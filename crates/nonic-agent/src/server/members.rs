@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use nonic_os::Errno;
@@ -82,6 +83,19 @@ impl Members {
         }
         member.slots.push(slot);
         Ok(slot)
+    }
+
+    pub fn vitals(&self, process: ProcessId) -> Option<&Vitals> {
+        self.present.get(&process).map(|member| &*member.vitals)
+    }
+
+    pub fn all_vitals(&self) -> impl Iterator<Item = &Vitals> {
+        self.present.values().map(|member| &*member.vitals)
+    }
+
+    /// Has every sender ask again who is in a multicast group.
+    pub fn outdate_groups(&self) {
+        self.all_vitals().for_each(|vitals| _ = vitals.groups_revision.fetch_add(1, Ordering::Release));
     }
 
     pub fn owners(&self) -> &Owners {

@@ -2,36 +2,41 @@
 
 mod connections;
 mod group;
+mod management;
 mod members;
+mod multicast;
 mod network;
 mod ports;
+mod requests;
 mod session;
+mod subnet;
+mod xrc;
 
 use std::collections::HashMap;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use nonic_os::Errno;
+use nonic_os::interfaces::Changes;
 use nonic_os::socket::{Listener, Socket};
-use nonic_proto::Lid;
 use nonic_proto::cm::Command;
 use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, EventData, EventFlags};
-use rustix::process::{Resource, getrlimit, setrlimit};
+use rustix::process::{Pid, Resource, getrlimit, setrlimit};
 
 use self::connections::Connections;
 use self::members::Members;
+use self::multicast::Multicast;
+pub use self::multicast::{MOST_ATTACHED, MOST_GROUPS};
 use self::network::Network;
 use self::session::Session;
-use crate::FabricId;
-use crate::messages::{
-    self, Greeting, Hello, Hint, Notice, PortFacts, ProcessId, Refusal, Reply, Request, Versions,
-};
+use self::subnet::Subnet;
+use self::xrc::Xrc;
+use crate::messages::{self, Greeting, Hello, Hint, Notice, ProcessId, Purpose, Versions};
+use crate::{Blueprint, FabricId};
 
 /// The most processes on one fabric, where the agent may have enough descriptors.
 const MAX_PROCESSES: u64 = 2048;
-const MAX_ADDRESSES: usize = 255;
-const PORT_LID: Lid = Lid(1);
 
 /// How often pulses and time-waits are looked at. A socket that closes is seen at once.
 const ROUND: Duration = Duration::from_millis(100);
@@ -40,10 +45,14 @@ const ROUND: Duration = Duration::from_millis(100);
 const LISTENER: u64 = 0;
 /// And every UDP socket.
 const NETWORK: u64 = u64::MAX;
+const ALIAS: u64 = NETWORK - 1;
+const HOST_CHANGES: u64 = NETWORK - 2;
 
 pub struct Agent {
     fabric: FabricId,
     listener: Listener,
+    alias: Option<Listener>,
+    host_changes: Option<Changes>,
     epoll: OwnedFd,
     capacity: u32,
     last_process: ProcessId,
@@ -51,6 +60,10 @@ pub struct Agent {
     members: Members,
     connections: Connections,
     network: Network,
+    subnet: Subnet,
+    last_leaver: Option<Pid>,
+    multicast: Multicast,
+    xrc: Xrc,
 }
 
 impl Agent {
@@ -60,8 +73,19 @@ impl Agent {
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         epoll::add(&epoll, &listener, EventData::new_u64(LISTENER), EventFlags::IN)?;
         let seed = nonic_os::random()?;
+        // A sandbox may refuse this. The host is then looked at only when a program joins.
+        let watch = |changes: &Changes| {
+            epoll::add(&epoll, changes, EventData::new_u64(HOST_CHANGES), EventFlags::IN).is_ok()
+        };
+        let subnet = Subnet::new(Blueprint::default(), fabric.guid()).map_err(|_| Errno::INVAL)?;
         Ok(Self {
-            connections: Connections::new(seed, fabric.guid()),
+            host_changes: Changes::watch().ok().filter(watch),
+            connections: Connections::new(seed, subnet.layout().clone()),
+            subnet,
+            alias: None,
+            last_leaver: None,
+            multicast: Multicast::default(),
+            xrc: Xrc::default(),
             network: Network::default(),
             fabric,
             listener,
@@ -84,17 +108,28 @@ impl Agent {
     pub fn run(mut self, idle: Duration) -> Result<(), Errno> {
         let mut ready = Vec::with_capacity(256);
         let (mut last_round, mut last_busy) = (Instant::now(), Instant::now());
-        while last_busy.elapsed() < idle || !self.sessions.is_empty() || self.network.is_open() {
+        while last_busy.elapsed() < idle
+            || !self.sessions.is_empty()
+            || self.network.is_open()
+            || self.subnet.is_kept_up
+        {
             let timeout = ROUND.try_into().ok();
             rustix::io::retry_on_intr(|| {
                 epoll::wait(&self.epoll, spare_capacity(&mut ready), timeout.as_ref())
             })?;
-            if ready.iter().any(|event| event.data.u64() != NETWORK) || !self.sessions.is_empty() {
+            let is_called = ready.iter().any(|event| !matches!(event.data.u64(), NETWORK | HOST_CHANGES));
+            if is_called || !self.sessions.is_empty() || self.subnet.is_kept_up {
                 last_busy = Instant::now();
             }
             for event in ready.drain(..) {
                 match event.data.u64() {
-                    LISTENER => self.accept(),
+                    LISTENER => self.accept(self.listener.accept()),
+                    ALIAS => self.accept(self.alias.as_ref().map_or(Err(Errno::AGAIN), Listener::accept)),
+                    HOST_CHANGES => {
+                        self.host_changes.iter().for_each(Changes::clear);
+                        self.subnet.follow_host();
+                        self.publish_layout();
+                    }
                     NETWORK => self.network.receive(&mut self.connections, &self.members, Instant::now()),
                     process => self.attend(ProcessId(process as u32)),
                 }
@@ -108,8 +143,8 @@ impl Agent {
         Ok(())
     }
 
-    fn accept(&mut self) {
-        match self.listener.accept() {
+    fn accept(&mut self, accepted: Result<Socket, Errno>) {
+        match accepted {
             Ok(socket) if socket.is_same_user() => {
                 self.last_process.0 = self.last_process.0.checked_add(1).unwrap_or(1);
                 if let Ok(session) = Session::new(socket, self.last_process, &self.epoll) {
@@ -126,12 +161,17 @@ impl Agent {
     fn attend(&mut self, process: ProcessId) {
         let Some(session) = self.sessions.get_mut(&process) else { return };
         session.flush();
-        while let Some(Hint::DataArrived(end)) = session.poll_hint() {
-            // It is refused if the RTU has won the race.
-            _ = self.connections.command((process, end), Command::DataArrived, Instant::now());
+        while let Some(hint) = session.poll_hint() {
+            match hint {
+                // It is refused if the RTU has won the race.
+                Hint::DataArrived(end) => {
+                    _ = self.connections.command((process, end), Command::DataArrived, Instant::now())
+                }
+                Hint::Reached(mark) => session.reach(mark),
+            }
         }
         let outcome = match session.calls().receive() {
-            Ok((message, _)) if self.members.contains(process) => self.answer(process, &message),
+            Ok((message, _)) if session.has_greeted() => self.answer(process, &message),
             Ok((message, arena)) => self.greet(process, &message, arena),
             Err(Errno::AGAIN) => Ok(()),
             Err(errno) => Err(errno),
@@ -143,68 +183,42 @@ impl Agent {
 
     fn greet(&mut self, process: ProcessId, hello: &[u8], arena: Option<OwnedFd>) -> Result<(), Errno> {
         let Hello(theirs) = messages::decode(hello)?;
-        let session = self.sessions.get_mut(&process).ok_or(Errno::SRCH)?;
-        let refusal = match Versions::OURS.overlap(theirs) {
-            None => Greeting::NoCommonVersion(Versions::OURS),
-            Some(_) if self.members.len() >= self.capacity as usize => {
-                Greeting::Full { processes: self.capacity }
-            }
+        let (greeting, notices) = match Versions::OURS.overlap(theirs) {
+            None => (Greeting::NoCommonVersion(Versions::OURS), None),
             Some(agreed) => {
-                let (near, far) = Socket::pair()?;
-                self.members.admit(process, arena.ok_or(Errno::MFILE)?)?;
-                session.open_notices(near, process, &self.epoll)?;
-                let mut addresses = nonic_os::interfaces::addresses();
-                addresses.truncate(MAX_ADDRESSES);
-                let port = PortFacts { guid: self.fabric.guid(), lid: PORT_LID, addresses };
-                let welcome = Greeting::Welcome { agreed, process, port };
-                return session.calls().send(&messages::encode(&welcome), Some(far.as_fd()));
+                self.receive_guest(process, agreed, messages::decode::<(Hello, _)>(hello)?.1, arena)?
             }
         };
-        session.calls().send(&messages::encode(&refusal), None)
+        let session = self.sessions.get(&process).ok_or(Errno::SRCH)?;
+        session.calls().send(&messages::encode(&greeting), notices.as_ref().map(AsFd::as_fd))
     }
 
-    fn answer(&mut self, process: ProcessId, request: &[u8]) -> Result<(), Errno> {
-        let request = messages::decode(request)?;
-        let reply = self.perform(process, Request::clone(&request));
-        // A user who has been told that a call is done expects its effects to be on their way.
-        self.deliver();
-        let descriptor = match (&reply, request) {
-            (Ok(Reply::Found { process, .. }), _) => self.members.arena(*process),
-            (Ok(_), Request::TakeSocket(address)) => self.network.socket_of(process, address),
-            (Ok(_), Request::TakeKeeper) => self.network.keeper(),
-            _ => None,
+    fn receive_guest(
+        &mut self,
+        process: ProcessId,
+        agreed: Versions,
+        purpose: Purpose,
+        arena: Option<OwnedFd>,
+    ) -> Result<(Greeting, Option<Socket>), Errno> {
+        let Purpose::Join { program, blueprint } = purpose else {
+            self.sessions.get_mut(&process).ok_or(Errno::SRCH)?.become_console();
+            return Ok((Greeting::AtYourService, None));
         };
-        self.sessions.get(&process).ok_or(Errno::SRCH)?.calls().send(&messages::encode(&reply), descriptor)
-    }
-
-    fn perform(&mut self, process: ProcessId, request: Request) -> Result<Reply, Refusal> {
-        let (now, connections) = (Instant::now(), &mut self.connections);
-        match request {
-            Request::TakeSlot { is_needed } => self
-                .members
-                .take_slot(process, is_needed, |owners| self.network.steer(owners))
-                .map(Reply::Slot),
-            Request::TakeSocket(address) => {
-                self.network.admit(process, address, &self.epoll).map(|()| Reply::Done)
-            }
-            Request::TakeKeeper => Ok(Reply::Done),
-            Request::CountDrops => Ok(Reply::Drops(self.network.drops())),
-            Request::FindSlot(slot) => self.members.describe(self.members.owner(slot)?),
-            Request::FindProcess(other) => self.members.describe(other),
-            Request::Bind { end, binding } => {
-                connections.bind((process, end), binding).map(|port| Reply::Bound { port })
-            }
-            Request::Listen { end, transport, one_family, has_ip_header } => {
-                connections.listen((process, end), transport, one_family, has_ip_header).map(|()| Reply::Done)
-            }
-            Request::Connect { end, path, offer } => {
-                connections.connect((process, end), path, offer, now).map(Reply::Phase)
-            }
-            Request::Command { end, command } => {
-                connections.command((process, end), command, now).map(Reply::Phase)
-            }
-            Request::Destroy { end } => Ok(Reply::Phase(connections.destroy((process, end), now))),
+        if self.members.len() >= self.capacity as usize {
+            return Ok((Greeting::Full { processes: self.capacity }, None));
         }
+        if let Err(cause) = self.begin_or_check(blueprint) {
+            return Ok((Greeting::Impossible(cause), None));
+        }
+        let (near, far) = Socket::pair()?;
+        self.members.admit(process, arena.ok_or(Errno::MFILE)?)?;
+        self.sessions.get_mut(&process).ok_or(Errno::SRCH)?.become_member(
+            program,
+            near,
+            process,
+            &self.epoll,
+        )?;
+        Ok((Greeting::Welcome { agreed, process, layout: self.subnet.layout().as_ref().clone() }, Some(far)))
     }
 
     fn make_round(&mut self, now: Instant) {
@@ -213,17 +227,32 @@ impl Agent {
             .iter()
             .filter(|(_, session)| session.never_greeted(now))
             .map(|(process, _)| *process);
-        for process in silent.chain(self.members.without_pulse()).collect::<Vec<_>>() {
+        for process in silent.collect::<Vec<_>>() {
             self.dismiss(process);
         }
+        self.dismiss_dead();
         self.members.expire(now);
         self.connections.expire(now);
         self.network.close_if_unused(self.connections.awaits_other_hosts(), now);
     }
 
+    fn dismiss_dead(&mut self) {
+        self.members
+            .without_pulse()
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|process| self.dismiss(process));
+    }
+
     fn dismiss(&mut self, process: ProcessId) {
-        let now = Instant::now();
-        self.sessions.remove(&process);
+        let (now, session) = (Instant::now(), self.sessions.remove(&process));
+        let Some(vitals) = self.members.vitals(process) else { return };
+        self.subnet.keep_counts_of(vitals);
+        self.last_leaver = session.and_then(|session| Pid::from_raw(session.pid()?));
+        if self.multicast.dismiss(process, self.subnet.layout()) {
+            self.members.outdate_groups();
+        }
+        self.xrc.dismiss(process);
         self.members.dismiss(process, now);
         self.network.dismiss(process, &self.members, now);
         self.connections.destroy_all(process, now);
@@ -240,6 +269,17 @@ impl Agent {
             if let Some(session) = self.sessions.get_mut(&process) {
                 session.notify(&notice);
             }
+        }
+        while let Some(request) = self.network.poll_misdirected() {
+            let holder = self.xrc.holder_of(request.target).and_then(|holder| self.sessions.get_mut(&holder));
+            holder.into_iter().for_each(|session| session.notify(&Notice::Misdirected(request)));
+        }
+        while let Some((process, notice)) = self.xrc.poll_notice() {
+            self.sessions.get_mut(&process).into_iter().for_each(|session| session.notify_and_mark(&notice));
+        }
+        while let Some((subnet, notice)) = self.multicast.poll_notice() {
+            let subscribers = self.sessions.values_mut().filter(|session| session.is_subscribed);
+            subscribers.for_each(|session| session.notify(&Notice::Subnet(subnet, notice)));
         }
     }
 }

@@ -8,7 +8,8 @@ use nonic_os::Errno;
 use nonic_os::socket::Socket;
 use nonic_os::udp::{self, Datagram, Inbox};
 use nonic_proto::cm::TIME_WAIT;
-use nonic_proto::transport::{Discard, Drops, SuspectPeers};
+use nonic_proto::subnet::Port;
+use nonic_proto::transport::{Discard, Drops, Packet, SuspectPeers};
 use nonic_wire::{Envelope, UDP_PORT, cm};
 use rustix::event::epoll::{self, EventData, EventFlags};
 
@@ -16,7 +17,7 @@ use super::NETWORK;
 use super::connections::{Connections, Route};
 use super::group::{Group, failure};
 use super::members::{Members, Owners};
-use crate::messages::{ProcessId, Refusal};
+use crate::messages::{Misdirected, ProcessId, Refusal};
 
 /// Parked descriptors count against their user's `ulimit -n`, in all of that user's programs.
 const MOST_SOCKETS: usize = 512;
@@ -31,6 +32,7 @@ pub struct Network {
     drops: Drops,
     suspects: SuspectPeers,
     unreported: Vec<IpAddr>,
+    misdirected: Vec<Misdirected>,
 }
 
 impl Network {
@@ -110,18 +112,20 @@ impl Network {
             for bounce in
                 group.sender.bounces(&mut self.inbox).filter(|bounce| bounce.errno != Errno::MSGSIZE)
             {
-                let route = Route { local: group.address, peer: bounce.destination.ip() };
-                if let Ok((packet, payload)) =
-                    nonic_wire::decode(&group.envelope_to(route.peer), 0, bounce.bytes)
+                let peer = bounce.destination.ip();
+                if let Ok((packet, payload)) = nonic_wire::decode(&group.envelope_to(peer), 0, bounce.bytes)
                     && let Some(letter) = cm::decode(&packet, payload)
                 {
-                    connections.handle_bounce(route, &letter, bounce.errno, now);
+                    connections.handle_bounce(peer, &letter, bounce.errno, now);
                 }
             }
             self.inbox.receive(&group.own);
-            for datagram in self.inbox.datagrams() {
-                let (peer, outcome) =
-                    (datagram.source.ip(), handle(group, &datagram, connections, members, now));
+            let is_open = group.is_open_on(connections.layout().first_port());
+            for datagram in self.inbox.datagrams().filter(|_| is_open) {
+                let (peer, outcome) = (
+                    datagram.source.ip(),
+                    handle(group, &datagram, connections, members, &mut self.misdirected, now),
+                );
                 outcome.err().into_iter().for_each(|reason| self.drops.count(reason));
                 match outcome {
                     Err(Discard::BadIcrc) => {
@@ -136,9 +140,19 @@ impl Network {
     pub fn post(&self, connections: &mut Connections) {
         while let Some((route, letter)) = connections.poll_letter() {
             let (packet, payload) = cm::encode(&letter);
-            let groups = self.groups.iter().filter(|group| group.address == route.local);
+            let port = connections.layout().first_port();
+            let packet = Packet { pkey: route.pkey, ..packet };
+            // A device that is being removed still takes leave of its peers.
+            let groups = self
+                .groups
+                .iter()
+                .filter(|group| group.address == route.local && (port.is_removed || group.is_open_on(port)));
             groups.for_each(|group| group.send(route.peer, &packet, &payload));
         }
+    }
+
+    pub fn poll_misdirected(&mut self) -> Option<Misdirected> {
+        self.misdirected.pop()
     }
 
     /// A peer whose packets keep failing their ICRC.
@@ -147,16 +161,28 @@ impl Network {
     }
 }
 
+impl Group {
+    fn is_open_on(&self, port: &Port) -> bool {
+        port.is_active() && port.has_gid(self.address.into())
+    }
+}
+
 fn handle(
     group: &Group,
     datagram: &Datagram,
     connections: &mut Connections,
     members: &Members,
+    misdirected: &mut Vec<Misdirected>,
     now: Instant,
 ) -> Result<(), Discard> {
-    let route = Route { local: group.address, peer: datagram.source.ip() };
-    let envelope = Envelope { source: datagram.source, destination: route.local };
+    let envelope = Envelope { source: datagram.source, destination: group.address };
     let (packet, payload) = nonic_wire::decode(&envelope, datagram.nth, datagram.bytes)?;
+    let pkey = connections.layout().first_port().pkey_for(packet.pkey).ok_or(Discard::BadPKey)?;
+    let route = Route { local: group.address, peer: datagram.source.ip(), pkey };
+    if packet.names_srq() {
+        misdirected.push(Misdirected { target: packet.destination, source: route.peer, psn: packet.psn });
+        return Err(Discard::NoSuchQp);
+    }
     if packet.destination != cm::MANAGER {
         let ack = members.last_word(packet.destination).and_then(|word| word.answer(route.peer, &packet));
         group.send(route.peer, &ack.ok_or(Discard::NoSuchQp)?, &[]);

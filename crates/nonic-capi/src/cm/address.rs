@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 
 use libc::{sockaddr, sockaddr_in, sockaddr_in6, sockaddr_storage, socklen_t};
-use nonic::raw::Port;
+use nonic::raw::PKey;
 
 use crate::abi::*;
 use crate::entry::{Errno, require};
@@ -69,7 +69,7 @@ impl Address {
             }),
             SocketAddr::V6(address) if self.is_gid => stored(sockaddr_ib {
                 sib_family: AF_IB as u16,
-                sib_pkey: Port::P_KEY.to_be(),
+                sib_pkey: PKey::DEFAULT.0.to_be(),
                 sib_addr: ibv_gid { raw: address.ip().octets() },
                 sib_sid: (u64::from(space) << 16 | u64::from(address.port())).to_be(),
                 sib_sid_mask: u64::MAX,

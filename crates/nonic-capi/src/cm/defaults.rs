@@ -1,21 +1,18 @@
-//! The context and PD that every ID of a process shares. They last as long as the process.
+//! The context and PD of each device, which every ID of a process shares. They last as long as the process.
 
+use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::ptr;
 use std::sync::Arc;
 
-use nonic::raw::{Context, Pd};
+use nonic::raw::{Device, DeviceIndex};
 use nonic_os::fork::PerProcess;
 use nonic_os::sync::Mutex;
 
 use super::made;
 use crate::abi::*;
 use crate::entry::Errno;
-use crate::handles;
 use crate::verbs::{context, device_list, pd};
-
-/// The context, then null.
-type List = [*mut ibv_context; 2];
 
 #[derive(Clone, Copy, Default)]
 pub struct Defaults {
@@ -27,38 +24,38 @@ pub struct Defaults {
 unsafe impl Send for Defaults {}
 
 /// Makes them at first use, and again if the program has destroyed them.
-pub fn get() -> Result<Defaults, Errno> {
-    static DEFAULTS: PerProcess<Mutex<Defaults>> = PerProcess::new();
-    let mut defaults = DEFAULTS.get().lock();
+pub fn get(device: DeviceIndex) -> Result<Defaults, Errno> {
+    static DEFAULTS: PerProcess<Mutex<BTreeMap<DeviceIndex, Defaults>>> = PerProcess::new();
+    let mut all = DEFAULTS.get().lock();
+    let defaults = all.entry(device).or_default();
     // SAFETY: each call is given what the one before it returned.
     unsafe {
-        if handles::find::<Arc<Context>>(defaults.context).is_err() {
-            let list = made(device_list::ibv_get_device_list(None))?;
-            let device = *list;
-            device_list::ibv_free_device_list(list);
-            *defaults = Defaults { context: made(context::ibv_open_device(device))?, pd: ptr::null_mut() };
+        if context::device_of(defaults.context).map(|opened| opened.index()) != Ok(device) {
+            let context = made(context::ibv_open_device(device_list::pointer_to(device)?))?;
+            *defaults = Defaults { context, pd: ptr::null_mut() };
         }
-        if !handles::find::<Arc<Pd>>(defaults.pd).is_ok_and(|pd| pd.context() == defaults.context) {
+        if !pd::find(defaults.pd).is_ok_and(|pd| pd.context() == defaults.context) {
             defaults.pd = made(pd::ibv_alloc_pd(defaults.context))?;
         }
     }
     Ok(*defaults)
 }
 
+/// An ID can come to be on any device, whichever it was made through.
+pub fn any_device() -> Result<Arc<Device>, Errno> {
+    let first = *device_list::present()?.first().ok_or(Errno::NODEV)?;
+    context::device_of(get(first)?.context)
+}
+
 export!(
     fn rdma_get_devices(count: Option<&mut c_int>) -> Null<*mut *mut ibv_context> {
-        let defaults = get();
-        if let Some(count) = count {
-            *count = defaults.is_ok().into();
-        }
-        Ok(Box::into_raw(Box::<List>::new([defaults?.context, ptr::null_mut()])).cast())
+        let open_all = |devices: Vec<_>| devices.into_iter().map(|device| Ok(get(device)?.context)).collect();
+        device_list::make_list(device_list::present().and_then(open_all), count)
     }
 
     fn rdma_free_devices(list: *mut *mut ibv_context) -> Void<()> {
-        if !list.is_null() {
-            // SAFETY: the caller gives back what `rdma_get_devices` boxed.
-            drop(unsafe { Box::<List>::from_raw(list.cast()) });
-        }
+        // SAFETY: the caller gives back what `rdma_get_devices` made.
+        unsafe { device_list::free_list(list) };
         Ok(())
     }
 );

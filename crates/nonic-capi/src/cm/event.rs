@@ -74,6 +74,12 @@ fn translate(pending: Pending, channel: *mut rdma_event_channel) -> Result<(rdma
         (EventKind::DatagramServiceFound(service), _) => {
             event.param.ud = datagram_parameters(service, parameters.as_ref())
         }
+        (EventKind::MulticastJoined(group, Cookie(context)), _) => {
+            event.param.ud = rdma_ud_param { private_data: context as _, ..datagram_parameters(group, None) }
+        }
+        (EventKind::MulticastError(_, Cookie(context)), _) => {
+            event.param.ud = rdma_ud_param { private_data: context as _, ..Default::default() }
+        }
         (EventKind::Posted { argument, .. }, _) => event.param.arg = argument,
         (EventKind::AddressResolved | EventKind::RouteResolved, Some(handle)) => handle.show_route()?,
         _ => {}
@@ -87,6 +93,11 @@ fn code_and_status(kind: &EventKind) -> (u32, c_int) {
         EventKind::AddressResolved => (RDMA_CM_EVENT_ADDR_RESOLVED, 0),
         EventKind::AddressError(errno) => (RDMA_CM_EVENT_ADDR_ERROR, -errno.raw_os_error()),
         EventKind::RouteResolved => (RDMA_CM_EVENT_ROUTE_RESOLVED, 0),
+        EventKind::RouteError(errno) => (RDMA_CM_EVENT_ROUTE_ERROR, -errno.raw_os_error()),
+        EventKind::DeviceRemoval => (RDMA_CM_EVENT_DEVICE_REMOVAL, 0),
+        EventKind::AddressChanged => (RDMA_CM_EVENT_ADDR_CHANGE, 0),
+        EventKind::MulticastJoined(..) => (RDMA_CM_EVENT_MULTICAST_JOIN, 0),
+        EventKind::MulticastError(errno, _) => (RDMA_CM_EVENT_MULTICAST_ERROR, -errno.raw_os_error()),
         EventKind::ConnectRequest(_) => (RDMA_CM_EVENT_CONNECT_REQUEST, 0),
         EventKind::ConnectResponse => (RDMA_CM_EVENT_CONNECT_RESPONSE, 0),
         EventKind::ConnectError(errno) => (RDMA_CM_EVENT_CONNECT_ERROR, -errno.raw_os_error()),
@@ -113,6 +124,7 @@ fn adopt(
         Transport::Rc => IBV_QPT_RC,
         Transport::Uc => IBV_QPT_UC,
         Transport::Ud => IBV_QPT_UD,
+        Transport::Xrc => return Err(Errno::OPNOTSUPP),
     };
     let channel = if listener.extras().is_synchronous { ptr::null_mut() } else { channel };
     let fields = listener.c(|c| rdma_cm_id {

@@ -5,7 +5,7 @@ use std::ptr;
 use std::sync::Arc;
 
 use nonic::raw::cm::{Channel, Id, PortSpace, Route};
-use nonic::raw::{AddressVector, Cookie, Port};
+use nonic::raw::{AddressVector, Cookie};
 use nonic_os::sync::{Mutex, MutexGuard};
 
 use super::address::Address;
@@ -13,8 +13,8 @@ use super::{addrinfo, channel, defaults, synchronous};
 use crate::abi::*;
 use crate::entry::{Errno, given, require};
 use crate::handles::{self, Found, Kind};
+use crate::verbs::qp::attributes;
 use crate::verbs::qp::{self, QueuePair};
-use crate::verbs::{context, qp::attributes};
 
 /// A path record's selector for "this value and no other".
 const EXACTLY: u8 = 2;
@@ -97,7 +97,11 @@ impl Handle {
 
     /// Copies the addresses, the device and the path into the C struct.
     pub fn show_route(&self) -> Result<(), Errno> {
-        let (route, defaults) = (self.id().route()?, defaults::get()?);
+        let route = self.id().route()?;
+        let place = route
+            .passage
+            .map(|passage| defaults::get(passage.from.device()).map(|defaults| (passage, defaults)))
+            .transpose()?;
         let path = route.vector.map(|vector| path_record(&route, &vector));
         // SAFETY: the C struct is the start of a live `Whole`.
         let path_place = unsafe { &raw mut (*self.pointer.cast::<Whole>()).path };
@@ -110,11 +114,11 @@ impl Handle {
                     *storage = Address { socket, is_gid: route.is_addressed_by_gid }.to_c(c.ps).0
                 });
             }
-            if let Some(gid) = route.local_gid {
+            if let Some((gid, (passage, defaults))) = route.local_gid.zip(place) {
                 let dgid = ibv_gid { raw: route.remote_gid.unwrap_or_default().0 };
                 addresses.addr =
-                    rdma_ib_addr { sgid: ibv_gid { raw: gid.0 }, dgid, pkey: Port::P_KEY.to_be() };
-                (c.verbs, c.port_num) = (defaults.context, Port::NUMBER);
+                    rdma_ib_addr { sgid: ibv_gid { raw: gid.0 }, dgid, pkey: passage.pkey.0.to_be() };
+                (c.verbs, c.port_num) = (defaults.context, passage.from.number());
                 c.pd = if c.pd.is_null() { defaults.pd } else { c.pd };
             }
             if let Some(path) = path {
@@ -133,12 +137,12 @@ fn path_record(route: &Route, vector: &AddressVector) -> ibv_sa_path_rec {
         dgid: ibv_gid { raw: route.remote_gid.unwrap_or_default().0 },
         sgid: ibv_gid { raw: route.local_gid.unwrap_or_default().0 },
         dlid: vector.lid.0.to_be(),
-        slid: vector.lid.0.to_be(),
+        slid: route.local_lid.0.to_be(),
         hop_limit: global.hop_limit,
         traffic_class: global.traffic_class,
         reversible: 1,
         numb_path: 1,
-        pkey: Port::P_KEY.to_be(),
+        pkey: route.passage.unwrap_or_default().pkey.0.to_be(),
         sl: vector.service_level,
         mtu_selector: EXACTLY,
         mtu: route.mtu as u8,
@@ -197,7 +201,7 @@ pub fn create(fields: rdma_cm_id) -> Result<*mut rdma_cm_id, Errno> {
         RDMA_PS_IPOIB => PortSpace::Ipoib,
         _ => return Err(Errno::INVAL),
     };
-    let (transport, device) = (qp::transport(fields.qp_type)?, context::device_of(defaults::get()?.context)?);
+    let (transport, device) = (qp::transport(fields.qp_type)?, defaults::any_device()?);
     wrap(fields, |channel, cookie| Id::new(&device, space, transport, channel, cookie))
 }
 

@@ -8,6 +8,7 @@ mod defaults;
 mod endpoint;
 mod event;
 mod id;
+mod multicast;
 mod queues;
 mod resolve;
 mod synchronous;

@@ -3,9 +3,11 @@
 use std::mem::offset_of;
 use std::sync::Arc;
 
-use nonic::raw::{AddressHandle, AddressVector, GRH_BYTES, Gid, GlobalRoute, Lid, Pd};
+use nonic::raw::{
+    self, AddressHandle, AddressVector, Completion, GRH_BYTES, Gid, GlobalRoute, Lid, Opcode, Pd, Qpn, Status,
+};
 
-use super::port::device_with_port;
+use super::port::find_port;
 use crate::abi::*;
 use crate::entry::{Errno, given};
 use crate::handles::{self, Found, Kind};
@@ -63,7 +65,13 @@ fn way_back(
     grh: Option<&Grh>,
 ) -> Result<AddressVector, Errno> {
     let grh = (wc.wc_flags & IBV_WC_GRH != 0).then(|| given(grh)).transpose()?;
-    Ok(device_with_port(context, port.into())?.port().way_back(Lid(wc.slid), wc.sl, grh)?)
+    let completion = Completion {
+        source_lid: Lid(wc.slid),
+        service_level: wc.sl,
+        path_bits: wc.dlid_path_bits,
+        ..Completion::new(wc.wr_id, Status::Success, Opcode::Receive, Qpn::truncate(wc.qp_num))
+    };
+    Ok(raw::way_back(&find_port(context, port.into())?, &completion, grh)?)
 }
 
 impl From<&ibv_ah_attr> for AddressVector {

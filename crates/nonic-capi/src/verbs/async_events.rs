@@ -3,7 +3,7 @@
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
 
-use nonic::raw::{AsyncEvent, Context};
+use nonic::raw::{AsyncEvent, Context, is_of_object};
 
 use crate::abi::*;
 use crate::entry::{Errno, MinusOne, answer, given, next_event};
@@ -17,8 +17,11 @@ blocking_export!(
 
 export!(
     fn ibv_ack_async_event(event: Option<&ibv_async_event>) -> Void<()> {
-        // SAFETY: each of the device's events names an object, and those members have one layout.
-        handles::acknowledge(unsafe { given(event)?.element.qp } as usize, 1);
+        let event = given(event)?;
+        if is_of_object(event.event_type) {
+            // SAFETY: such an event names an object, and those members have one layout.
+            handles::acknowledge(unsafe { event.element.qp } as usize, 1);
+        }
         Ok(())
     }
 );
@@ -29,10 +32,13 @@ fn next(context: *mut ibv_context) -> Result<ibv_async_event, Errno> {
 }
 
 fn deliver(AsyncEvent { kind, cookie }: AsyncEvent) -> Option<ibv_async_event> {
-    handles::count_delivery(cookie.0)?;
-    // A pointer to a CQ or an SRQ has the same place in the union.
-    Some(ibv_async_event {
-        element: ibv_async_element { qp: cookie.0 as *mut ibv_qp },
-        event_type: kind as u32,
-    })
+    let mut event = ibv_async_event { event_type: kind as u32, ..Default::default() };
+    if is_of_object(event.event_type) {
+        handles::count_delivery(cookie.0)?;
+        // A pointer to a CQ or an SRQ has the same place in the union.
+        event.element.qp = cookie.0 as *mut ibv_qp;
+    } else {
+        event.element.port_num = cookie.0 as _;
+    }
+    Some(event)
 }

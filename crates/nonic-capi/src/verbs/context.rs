@@ -32,7 +32,7 @@ impl Kind for Arc<Context> {
 
 export!(
     pub fn ibv_open_device(device: *mut ibv_device) -> Null<*mut ibv_context> {
-        let opened = Context::new(&device_list::join_fabric(device)?)?;
+        let opened = Context::new(&device_list::open(device)?)?;
         let commands = rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
         let context = ibv_context {
             device,

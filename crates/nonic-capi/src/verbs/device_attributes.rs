@@ -9,13 +9,16 @@ use crate::abi::*;
 use crate::entry::{Errno, c_text, require, write_sized};
 
 /// A locally administered OUI, which the IEEE gives to no vendor.
-const VENDOR: u32 = 0x02_6e_6f;
+pub const VENDOR: u32 = 0x02_6e_6f;
 /// perftest picks an adapter's quirks by this number alone, and has none for this one.
-const PART: u32 = 0x6e63;
+pub const PART: u32 = 0x6e63;
 /// 4.096 µs times two to this power: a responder that must be scheduled can be slow to answer.
 const ACK_DELAY: u8 = 15;
 
-const ABILITIES: u32 = IBV_DEVICE_CURR_QP_STATE_MOD
+const ABILITIES: u32 = IBV_DEVICE_BAD_PKEY_CNTR
+    | IBV_DEVICE_BAD_QKEY_CNTR
+    | IBV_DEVICE_CURR_QP_STATE_MOD
+    | IBV_DEVICE_PORT_ACTIVE_EVENT
     | IBV_DEVICE_SYS_IMAGE_GUID
     | IBV_DEVICE_RC_RNR_NAK_GEN
     | IBV_DEVICE_SRQ_RESIZE
@@ -52,7 +55,8 @@ slot!(
 );
 
 fn describe(context: *mut ibv_context) -> Result<ibv_device_attr, Errno> {
-    let guid = device_of(context)?.port().guid().0.to_be();
+    let device = device_of(context)?;
+    let guid = device.guid()?.0.to_be();
     let reads = c_int::from(limits::OUTSTANDING_READS);
     Ok(ibv_device_attr {
         fw_ver: c_text(env!("CARGO_PKG_VERSION")),
@@ -80,9 +84,12 @@ fn describe(context: *mut ibv_context) -> Result<ibv_device_attr, Errno> {
         max_srq: limits::SRQS as c_int,
         max_srq_wr: limits::QUEUE_DEPTH as c_int,
         max_srq_sge: limits::SGES as c_int,
-        max_pkeys: 1,
+        max_mcast_grp: limits::MULTICAST_GROUPS as c_int,
+        max_mcast_qp_attach: limits::QPS_IN_GROUP as c_int,
+        max_total_mcast_qp_attach: (limits::MULTICAST_GROUPS * limits::QPS_IN_GROUP) as c_int,
+        max_pkeys: Port::PKEY_TABLE_LEN as u16,
         local_ca_ack_delay: ACK_DELAY,
-        phys_port_cnt: Port::NUMBER,
+        phys_port_cnt: device.layout()?.topology.ports,
         ..ibv_device_attr::default()
     })
 }

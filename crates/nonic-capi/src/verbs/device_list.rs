@@ -1,12 +1,13 @@
-//! The one device that programs can list, and this process's membership of its fabric.
+//! The devices that programs can list, and this process's membership of their fabric.
 
 use std::cell::UnsafeCell;
+use std::collections::BTreeMap;
 use std::ffi::{c_char, c_int};
 use std::ptr;
-use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
-use nonic::raw::Device;
+use nonic::raw::{Device, DeviceIndex, Topology, fabric};
 use nonic::settings::Settings;
 use nonic_os::complain;
 use nonic_os::fork::PerProcess;
@@ -15,57 +16,99 @@ use nonic_os::sync::Mutex;
 use crate::abi::*;
 use crate::entry::{Errno, c_text, given};
 
-/// The device, then null.
-type List = [*mut ibv_device; 2];
+const MOST_DEVICES: usize = Topology::MOST_DEVICES as usize;
+
+/// Something for each device, then nulls.
+type List<T> = [*mut T; MOST_DEVICES + 1];
+
+/// All of a process's contexts share one membership, and the last to go leaves the fabric.
+static OPENED: PerProcess<Mutex<BTreeMap<DeviceIndex, Weak<Device>>>> = PerProcess::new();
 
 export!(
-    pub fn ibv_get_device_list(count: Option<&mut c_int>) -> Null<*mut *mut ibv_device> {
-        let listed = Listed::get_or_make();
-        if let Some(count) = count {
-            *count = listed.is_ok().into();
-        }
-        Ok(Box::into_raw(Box::<List>::new([listed?.pointer(), ptr::null_mut()])).cast())
+    fn ibv_get_device_list(count: Option<&mut c_int>) -> Null<*mut *mut ibv_device> {
+        make_list(present().and_then(|devices| devices.into_iter().map(pointer_to).collect()), count)
     }
 
-    pub fn ibv_free_device_list(list: *mut *mut ibv_device) -> Void<()> {
-        if !list.is_null() {
-            // SAFETY: the caller gives back what `ibv_get_device_list` boxed.
-            drop(unsafe { Box::<List>::from_raw(list.cast()) });
-        }
+    fn ibv_free_device_list(list: *mut *mut ibv_device) -> Void<()> {
+        // SAFETY: the caller gives back what `ibv_get_device_list` made.
+        unsafe { free_list(list) };
         Ok(())
     }
 
     fn ibv_get_device_name(device: *mut ibv_device) -> Null<*const c_char> {
         Listed::find(device)?;
-        // SAFETY: it is the listed device, which is never freed.
+        // SAFETY: it is a listed device, which is never freed.
         Ok(unsafe { &raw const (*device).name }.cast())
     }
 
     fn ibv_get_device_guid(device: *mut ibv_device) -> Zero<be64> {
-        Ok(Device::guid(&Listed::find(device)?.settings).0.to_be())
+        let (listed, index) = Listed::find(device)?;
+        Ok(listed.guids[usize::from(index.0)].load(Ordering::Relaxed).to_be())
     }
 
     fn ibv_get_device_index(device: *mut ibv_device) -> MinusOne<c_int> {
-        Listed::find(device).map(|_| 0)
+        Listed::find(device).map(|(_, index)| index.0.into())
     }
 );
 
-/// All of a process's contexts share one `Device`, and the last to go leaves the fabric.
-pub(super) fn join_fabric(device: *mut ibv_device) -> Result<Arc<Device>, Errno> {
-    static JOINED: PerProcess<Mutex<Weak<Device>>> = PerProcess::new();
-    let settings = &Listed::find(device)?.settings;
-    let mut joined = JOINED.get().lock();
-    if let Some(device) = joined.upgrade() {
-        return Ok(device);
+pub fn make_list<T>(
+    items: Result<Vec<*mut T>, Errno>,
+    count: Option<&mut c_int>,
+) -> Result<*mut *mut T, Errno> {
+    if let Some(count) = count {
+        *count = items.as_ref().map_or(0, Vec::len) as c_int;
     }
-    let device = Device::open(settings).inspect_err(complain)?;
-    *joined = Arc::downgrade(&device);
+    let items = items?;
+    let list: List<T> = std::array::from_fn(|place| items.get(place).copied().unwrap_or_default());
+    Ok(Box::into_raw(Box::new(list)).cast())
+}
+
+/// # Safety
+///
+/// `list` is null or came from [`make_list`], and is not used again.
+pub unsafe fn free_list<T>(list: *mut *mut T) {
+    if !list.is_null() {
+        // SAFETY: the caller's promise.
+        drop(unsafe { Box::<List<T>>::from_raw(list.cast()) });
+    }
+}
+
+/// The devices that the fabric has now, or would start with.
+pub fn present() -> Result<Vec<DeviceIndex>, Errno> {
+    let listed = Listed::get_or_make()?;
+    let opened = OPENED.get().lock().values().find_map(Weak::upgrade);
+    let layout = match opened {
+        Some(device) => device.layout()?,
+        None => fabric::survey(&listed.settings).inspect_err(complain)?.layout.into(),
+    };
+    layout
+        .devices()
+        .for_each(|(index, guid)| listed.guids[usize::from(index.0)].store(guid.0, Ordering::Relaxed));
+    Ok(layout.devices().map(|(index, _)| index).collect())
+}
+
+pub fn pointer_to(index: DeviceIndex) -> Result<*mut ibv_device, Errno> {
+    Ok(given(Listed::get_or_make()?.devices.get(usize::from(index.0)))?.get().cast())
+}
+
+pub(super) fn open(device: *mut ibv_device) -> Result<Arc<Device>, Errno> {
+    let (listed, index) = Listed::find(device)?;
+    let mut opened = OPENED.get().lock();
+    if let Some(device) = opened.get(&index).and_then(Weak::upgrade) {
+        return device.guid().map(|_| device).map_err(|_| Errno::NODEV);
+    }
+    let any = opened.values().find_map(Weak::upgrade);
+    let any = any.map_or_else(|| Device::open(&listed.settings).inspect_err(complain), Ok)?;
+    let device = any.sibling(index)?;
+    opened.insert(index, Arc::downgrade(&device));
     Ok(device)
 }
 
 /// Made at the first listing and never freed, so it stays valid in a forked child too.
 struct Listed {
-    device: UnsafeCell<verbs_device>,
+    devices: [UnsafeCell<verbs_device>; MOST_DEVICES],
+    /// As of the last listing.
+    guids: [AtomicU64; MOST_DEVICES],
     settings: Settings,
 }
 
@@ -81,7 +124,8 @@ impl Listed {
     fn get_or_make() -> Result<&'static Self, Errno> {
         if Self::get().is_none() {
             let settings = Settings::from_env().inspect_err(complain).map_err(|_| Errno::INVAL)?;
-            let made = Box::into_raw(Box::new(Self { device: describe(&settings).into(), settings }));
+            let devices = std::array::from_fn(|index| describe(&settings, DeviceIndex(index as u8)).into());
+            let made = Box::into_raw(Box::new(Self { devices, guids: Default::default(), settings }));
             if LISTED.compare_exchange(ptr::null_mut(), made, Ordering::AcqRel, Ordering::Acquire).is_err() {
                 // SAFETY: another thread won, so nobody else has seen this box.
                 drop(unsafe { Box::from_raw(made) });
@@ -90,23 +134,21 @@ impl Listed {
         given(Self::get())
     }
 
-    fn find(device: *mut ibv_device) -> Result<&'static Self, Errno> {
-        Self::get().filter(|listed| listed.pointer() == device).ok_or(Errno::NODEV)
-    }
-
-    fn pointer(&self) -> *mut ibv_device {
-        self.device.get().cast()
+    fn find(device: *mut ibv_device) -> Result<(&'static Self, DeviceIndex), Errno> {
+        let listed = Self::get().ok_or(Errno::NODEV)?;
+        let index = listed.devices.iter().position(|own| own.get().cast() == device).ok_or(Errno::NODEV)?;
+        Ok((listed, DeviceIndex(index as u8)))
     }
 }
 
-fn describe(settings: &Settings) -> verbs_device {
-    let name = settings.device_name.to_string();
+fn describe(settings: &Settings, index: DeviceIndex) -> verbs_device {
+    let (name, file) = (settings.device_name.of(index), format!("uverbs{}", index.0));
     verbs_device::from(ibv_device {
         node_type: IBV_NODE_CA,
         transport_type: IBV_TRANSPORT_IB,
         name: c_text(&name),
-        dev_name: c_text("uverbs0"),
-        dev_path: c_text("/sys/class/infiniband_verbs/uverbs0"),
+        dev_name: c_text(&file),
+        dev_path: c_text(&format!("/sys/class/infiniband_verbs/{file}")),
         ibdev_path: c_text(&format!("/sys/class/infiniband/{name}")),
         ..ibv_device::default()
     })

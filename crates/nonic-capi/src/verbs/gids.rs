@@ -1,4 +1,4 @@
-//! Reading the port's GID table.
+//! Reading a port's GID table.
 
 use std::ffi::c_int;
 
@@ -6,7 +6,7 @@ use nonic::raw::{Gid, Port};
 use nonic_os::interfaces;
 
 use super::context::device_of;
-use super::port::{device_with_port, is_ethernet};
+use super::port::find_port;
 use crate::abi::*;
 use crate::entry::{Errno, given, require, write_sized};
 
@@ -18,8 +18,8 @@ export!(
         index: c_int,
         place: Option<&mut [u8; 16]>,
     ) -> MinusOne<()> {
-        let device = device_with_port(context, port.into())?;
-        *given(place)? = gid_at(device.port(), index as u32)?.unwrap_or_default().0;
+        let port = find_port(context, port.into())?;
+        *given(place)? = gid_at(&port, index as u32)?.unwrap_or_default().0;
         Ok(())
     }
 
@@ -29,8 +29,8 @@ export!(
         index: u32,
         place: Option<&mut u32>,
     ) -> MinusOne<()> {
-        let device = device_with_port(context, port.into())?;
-        let is_roce = gid_at(device.port(), index)?.is_some() && is_ethernet(device.port());
+        let port = find_port(context, port.into())?;
+        let is_roce = gid_at(&port, index)?.is_some() && port.is_ethernet();
         *given(place)? = if is_roce { IBV_GID_TYPE_SYSFS_ROCE_V2 } else { IBV_GID_TYPE_SYSFS_IB_ROCE_V1 };
         Ok(())
     }
@@ -44,10 +44,10 @@ export!(
         entry_size: usize,
     ) -> ErrnoValue<()> {
         check_request(flags, entry_size)?;
-        let device = device_with_port(context, port)?;
-        let gid = gid_at(device.port(), index)?.ok_or(Errno::NODATA)?;
+        let port = find_port(context, port)?;
+        let gid = gid_at(&port, index)?.ok_or(Errno::NODATA)?;
         // SAFETY: the caller lends an entry of that size.
-        unsafe { write_sized(place, entry_size, &describe(device.port(), index, gid)) }
+        unsafe { write_sized(place, entry_size, &describe(&port, index, gid)) }
     }
 
     fn _ibv_query_gid_table(
@@ -59,12 +59,15 @@ export!(
     ) -> NegativeErrno<isize> {
         check_request(flags, entry_size)?;
         let device = device_of(context)?;
-        let gids = device.port().gids();
+        let (guid, layout) = (device.guid()?, device.layout()?);
+        let ports = layout.ports_by_guid(guid);
+        let gids: Vec<_> = ports
+            .flat_map(|port| port.gid_entries().map(|(index, gid)| describe(port, index.into(), gid)))
+            .collect();
         require(gids.len() <= room)?;
-        for (index, gid) in gids.iter().enumerate() {
-            let entry = describe(device.port(), index as u32, *gid);
+        for (place, entry) in gids.iter().enumerate() {
             // SAFETY: the caller lends `room` entries of that size. Null is refused at the first.
-            unsafe { write_sized(entries.wrapping_byte_add(index * entry_size), entry_size, &entry)? };
+            unsafe { write_sized(entries.wrapping_byte_add(place * entry_size), entry_size, entry)? };
         }
         Ok(gids.len() as isize)
     }
@@ -76,19 +79,19 @@ fn check_request(flags: u32, entry_size: usize) -> Result<(), Errno> {
 
 fn gid_at(port: &Port, index: u32) -> Result<Option<Gid>, Errno> {
     require((index as usize) < port.gid_table_len())?;
-    Ok(port.gids().get(index as usize).copied())
+    Ok(port.gid(index as u8))
 }
 
 fn describe(port: &Port, gid_index: u32, gid: Gid) -> ibv_gid_entry {
-    let (gid_type, ndev_ifindex) = if is_ethernet(port) {
+    let (gid_type, ndev_ifindex) = if port.is_ethernet() {
         (IBV_GID_TYPE_ROCE_V2, interface_of(port, gid))
     } else {
         (IBV_GID_TYPE_IB, 0)
     };
-    ibv_gid_entry { gid: gid.0.into(), gid_index, port_num: Port::NUMBER.into(), gid_type, ndev_ifindex }
+    ibv_gid_entry { gid: gid.0.into(), gid_index, port_num: port.id.number().into(), gid_type, ndev_ifindex }
 }
 
 /// The link-local GID is no interface's address, so it goes with the first GID that is.
 fn interface_of(port: &Port, gid: Gid) -> u32 {
-    [gid].iter().chain(port.gids()).find_map(|gid| interfaces::index_of(gid.to_ip())).unwrap_or(0)
+    [gid].iter().chain(&port.gids).find_map(|gid| interfaces::index_of(gid.to_ip())).unwrap_or(0)
 }

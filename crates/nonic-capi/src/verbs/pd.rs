@@ -7,7 +7,7 @@ use nonic::raw::{Context, Pd};
 
 use crate::abi::*;
 use crate::entry::Errno;
-use crate::handles::{self, Kind};
+use crate::handles::{self, Found, Kind};
 
 impl Kind for Arc<Pd> {
     type C = ibv_pd;
@@ -18,6 +18,10 @@ impl Kind for Arc<Pd> {
     fn check_unused(&self) -> Result<(), Errno> {
         handles::check_sole_owner(self)
     }
+}
+
+pub fn find(pd: *mut ibv_pd) -> Result<Found<Arc<Pd>>, Errno> {
+    handles::find(pd)
 }
 
 export!(

@@ -1,10 +1,9 @@
-//! What the port says of its state and its partitions.
+//! What a port says of its state and its partitions.
 
 use std::ffi::c_int;
-use std::sync::Arc;
 
-use nonic::raw::{Device, Port, limits};
-use nonic::settings::Link;
+use nonic::raw::fabric::{Counter, Counters};
+use nonic::raw::{PKey, Port, limits};
 
 use super::context::device_of;
 use crate::abi::*;
@@ -13,6 +12,8 @@ use crate::entry::{Errno, given, require, write_sized};
 // Codes of the specification's PortInfo. Four lanes of EDR make 100 Gb/s.
 const WIDTH_4X: u8 = 2;
 const SPEED_EDR: u8 = 32;
+const POLLING: u8 = 2;
+const DISABLED: u8 = 3;
 const LINK_UP: u8 = 5;
 const ONE_VIRTUAL_LANE: u8 = 1;
 
@@ -32,15 +33,14 @@ export!(
         index: c_int,
         key: Option<&mut be16>,
     ) -> MinusOne<()> {
-        device_with_port(context, number.into())?;
-        require(index == 0)?;
-        *given(key)? = Port::P_KEY.to_be();
+        require((index as usize) < Port::PKEY_TABLE_LEN)?;
+        *given(key)? = find_port(context, number.into())?.pkey(index as u16).0.to_be();
         Ok(())
     }
 
     fn ibv_get_pkey_index(context: *mut ibv_context, number: u8, key: be16) -> MinusOne<c_int> {
-        device_with_port(context, number.into())?;
-        if key == Port::P_KEY.to_be() { Ok(0) } else { Err(Errno::NOENT) }
+        let index = find_port(context, number.into())?.pkey_index(PKey(u16::from_be(key)));
+        index.map(c_int::from).ok_or(Errno::NOENT)
     }
 );
 
@@ -56,41 +56,52 @@ slot!(
     }
 );
 
-pub fn device_with_port(context: *mut ibv_context, number: u32) -> Result<Arc<Device>, Errno> {
-    require(number == Port::NUMBER.into())?;
-    device_of(context)
-}
-
-pub fn is_ethernet(port: &Port) -> bool {
-    port.link() != Link::InfiniBand
+pub fn find_port(context: *mut ibv_context, number: u32) -> Result<Port, Errno> {
+    Ok(device_of(context)?.port(given(number.try_into().ok())?)?)
 }
 
 fn describe(context: *mut ibv_context, number: u8) -> Result<ibv_port_attr, Errno> {
-    let device = device_with_port(context, number.into())?;
-    let port = device.port();
-    let (link_layer, abilities, flags) = if is_ethernet(port) {
+    let port = find_port(context, number.into())?;
+    // A port can still be queried after its agent has gone.
+    let counters = device_of(context)?.counters(number).unwrap_or_default();
+    Ok(attributes(&port, &counters))
+}
+
+pub fn attributes(port: &Port, counters: &Counters) -> ibv_port_attr {
+    let violations = |counter| counters[counter].min(u16::MAX.into()) as u32;
+    let (link_layer, abilities, flags) = if port.is_ethernet() {
         (IBV_LINK_LAYER_ETHERNET, IBV_PORT_IP_BASED_GIDS, IBV_QPF_GRH_REQUIRED)
     } else {
-        (IBV_LINK_LAYER_INFINIBAND, IBV_PORT_SYS_IMAGE_GUID_SUP | IBV_PORT_EXTENDED_SPEEDS_SUP, 0)
+        (
+            IBV_LINK_LAYER_INFINIBAND,
+            IBV_PORT_SYS_IMAGE_GUID_SUP | IBV_PORT_EXTENDED_SPEEDS_SUP | IBV_PORT_CLIENT_REG_SUP,
+            0,
+        )
     };
-    Ok(ibv_port_attr {
-        state: IBV_PORT_ACTIVE,
+    ibv_port_attr {
+        state: if port.is_active() { IBV_PORT_ACTIVE } else { IBV_PORT_DOWN },
         max_mtu: limits::MTU as u32,
-        active_mtu: port.mtu() as u32,
+        active_mtu: port.mtu as u32,
         gid_tbl_len: port.gid_table_len() as c_int,
         port_cap_flags: IBV_PORT_CM_SUP | abilities,
         max_msg_sz: limits::MESSAGE_BYTES,
-        pkey_tbl_len: 1,
-        lid: port.lid().0,
-        // The agent manages the subnet, from this same port.
-        sm_lid: port.lid().0,
+        bad_pkey_cntr: violations(Counter::PKeyViolations),
+        qkey_viol_cntr: violations(Counter::QKeyViolations),
+        pkey_tbl_len: Port::PKEY_TABLE_LEN as u16,
+        lid: port.lid.0,
+        lmc: port.lmc,
+        sm_lid: port.manager.lid.0,
         max_vl_num: ONE_VIRTUAL_LANE,
         active_width: WIDTH_4X,
         active_speed: SPEED_EDR,
         active_speed_ex: SPEED_EDR.into(),
-        phys_state: LINK_UP,
+        phys_state: match (port.is_enabled, port.has_carrier) {
+            (false, _) => DISABLED,
+            (true, false) => POLLING,
+            (true, true) => LINK_UP,
+        },
         link_layer,
         flags,
         ..ibv_port_attr::default()
-    })
+    }
 }

@@ -27,14 +27,15 @@ pub struct Listener {
 
 pub fn listen(settings: &Settings) -> Result<Listener> {
     let (device, channel, id) = open(settings)?;
-    id.bind(own_address(&device, 0))?;
+    id.bind(own_address(&device, 0)?)?;
     id.listen()?;
     let port = id.route()?.local.map_or(0, |address| address.port());
     Ok(Listener { device, channel, _id: id, port })
 }
 
-fn own_address(device: &Device, port: u16) -> SocketAddr {
-    (device.port().gids()[1].to_ip(), port).into()
+fn own_address(device: &Device, port: u16) -> Result<SocketAddr> {
+    let address = device.port(1)?.addresses().next().ok_or_else(|| failed("the port has no address"))?;
+    Ok((address, port).into())
 }
 
 impl Listener {
@@ -73,7 +74,7 @@ pub struct Endpoint {
 impl Endpoint {
     pub fn call(settings: &Settings, port: u16) -> Result<Self> {
         let (device, channel, id) = open(settings)?;
-        id.resolve_address(None, own_address(&device, port))?;
+        id.resolve_address(None, own_address(&device, port)?)?;
         next_event(&channel)?;
         id.resolve_route()?;
         next_event(&channel)?;
@@ -104,6 +105,7 @@ impl Endpoint {
                 srq: None,
                 capacities,
                 signal_all: true,
+                blocks_own_multicast: false,
                 cookie,
             },
         )?;

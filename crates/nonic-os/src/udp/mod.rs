@@ -11,7 +11,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 
-pub use self::group::{Steering, check_free, join_group};
+pub use self::group::{Steering, check_free, join_group, join_multicast};
 pub use self::inbox::{Datagram, Inbox};
 pub use self::sender::{Bounce, Burst, MOST_BURSTS, Sender};
 

@@ -109,6 +109,11 @@ impl Sender {
             .map(drop)
     }
 
+    /// An IPv4 datagram to a group leaves by its source's interface without being told.
+    pub fn send_multicast_by(&self, interface: u32) -> Result<(), Errno> {
+        if self.source.is_ipv4() { Ok(()) } else { sockopt::set_ipv6_multicast_if(&self.socket, interface) }
+    }
+
     /// From now on each ICMP error also fails one later send.
     pub fn keep_bounces(&self) -> Result<(), Errno> {
         set_option(&self.socket, ip_option(self.source.ip(), libc::IP_RECVERR, libc::IPV6_RECVERR), 1)

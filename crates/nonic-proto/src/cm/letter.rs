@@ -1,6 +1,7 @@
 //! What one of the connection manager's datagrams says. Its bytes are `nonic-wire`'s affair.
 
 use super::{Offer, PortSpace, RejectReason, Rejection};
+use crate::subnet::PKey;
 use crate::{AckTimeout, Gid, Guid, Mtu, Qpn};
 
 /// What a host calls its end of a connection. Zero is an end that is not known.
@@ -46,6 +47,7 @@ pub struct Call {
     pub guid: Guid,
     /// The caller's, then the listener's.
     pub gids: [Gid; 2],
+    pub pkey: PKey,
     pub traffic_class: u8,
     pub mtu: Mtu,
     /// For the passive end's QP.

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::{Body, Msn, Packet, Position, Target, Terms};
-use crate::Psn;
+use crate::{Psn, Remote};
 
 /// The most READs and atomics that a requester may have outstanding. Programs such as perftest
 /// apply their peer's limit to their own QP, so this is as high as Soft-RoCE's.
@@ -30,6 +30,13 @@ pub struct Owed {
 pub enum Content {
     Read { rest: Target, whole_length: u32 },
     Atomic { original: u64 },
+}
+
+impl Content {
+    /// An atomic write is answered as an empty READ is.
+    pub fn nothing(remote: Remote) -> Self {
+        Self::Read { rest: Target { remote, length: 0 }, whole_length: 0 }
+    }
 }
 
 pub struct Answer {

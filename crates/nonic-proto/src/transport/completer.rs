@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Instant;
 
 use super::{Body, Discard, Failure, Packet, Requester, Syndrome};
-use crate::{Operation, RnrTimer};
+use crate::{Atomic, Operation, RnrTimer};
 
 impl<H: Copy> Requester<H> {
     /// `land` puts what a READ or an atomic fetched at those bytes of its message, or says that it cannot.
@@ -57,6 +57,10 @@ impl<H: Copy> Requester<H> {
         let bytes = self.terms.bytes_of(flight.message.length, nth..nth + 1);
         match (flight.message.operation, packet.body) {
             (Operation::Read(_), Body::ReadResponse { .. }) if packet.length as usize == bytes.len() => {}
+            (Operation::Atomic(_, Atomic::Write(_)), body) => {
+                let is_empty_read = matches!(body, Body::ReadResponse { .. }) && packet.length == 0;
+                return if is_empty_read { Ok(()) } else { Err(Failure::BadResponse) };
+            }
             (Operation::Atomic(..), Body::AtomicResponse { .. }) => {}
             _ => return Err(Failure::BadResponse),
         }

@@ -6,14 +6,17 @@
 use std::net::{IpAddr, Ipv6Addr};
 
 use super::{Body, Msn, Packet, Syndrome};
+use crate::subnet::PKey;
 use crate::{Gid, Psn, Qpn, Transport};
 
 const MOST_DEPTH: u16 = 0x7fff;
 
-/// How far an RC responder had come. Its owner keeps it in shared memory, as five words.
+/// How far a reliable responder had come. Its owner keeps it in shared memory, as five words.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LastWord {
     pub qpn: Qpn,
+    pub transport: Transport,
+    pub pkey: PKey,
     pub peer: Qpn,
     pub peer_address: IpAddr,
     /// The PSN after that of its last SEND or WRITE packet.
@@ -29,7 +32,7 @@ impl LastWord {
     /// Only a SEND or a WRITE is answered, since the others need memory that has gone.
     pub fn answer(&self, from: IpAddr, packet: &Packet) -> Option<Packet> {
         let is_from_peer =
-            from == self.peer_address && packet.destination == self.qpn && packet.transport == Transport::Rc;
+            from == self.peer_address && packet.destination == self.qpn && packet.transport == self.transport;
         let is_duplicate = (1..=self.depth.into()).contains(&self.expected.since(packet.psn));
         let needs_only_ack = matches!(packet.body, Body::Send { .. } | Body::Write { .. });
         (is_from_peer && is_duplicate && needs_only_ack).then(|| self.ack())
@@ -37,7 +40,7 @@ impl LastWord {
 
     pub fn ack(&self) -> Packet {
         let body = Body::Acknowledge { syndrome: Syndrome::Ack, msn: self.msn };
-        Packet::new(Transport::Rc, self.peer, self.expected.previous(), body)
+        Packet { pkey: self.pkey, ..Packet::new(self.transport, self.peer, self.expected.previous(), body) }
     }
 
     /// What changes with each message is in the last word.
@@ -47,12 +50,15 @@ impl LastWord {
             | u64::from(self.depth.min(MOST_DEPTH)) << 48
             | u64::from(self.expected.get()) << 24
             | u64::from(self.msn.get());
-        [self.qpn.get().into(), self.peer.get().into(), (address >> 64) as u64, address as u64, progress]
+        let own = (self.transport as u64) << 48 | u64::from(self.pkey.0) << 32 | u64::from(self.qpn.get());
+        [own, self.peer.get().into(), (address >> 64) as u64, address as u64, progress]
     }
 
-    pub fn from_words([qpn, peer, high, low, progress]: [u64; 5]) -> Self {
+    pub fn from_words([own, peer, high, low, progress]: [u64; 5]) -> Self {
         Self {
-            qpn: Qpn::truncate(qpn as u32),
+            qpn: Qpn::truncate(own as u32),
+            transport: Transport::ALL[(own >> 48) as usize % Transport::ALL.len()],
+            pkey: PKey((own >> 32) as u16),
             peer: Qpn::truncate(peer as u32),
             peer_address: Ipv6Addr::from(u128::from(high) << 64 | u128::from(low)).to_canonical(),
             expected: Psn::truncate((progress >> 24) as u32),

@@ -18,7 +18,7 @@ pub use drops::{Discard, Drops, SuspectPeers};
 pub use last_word::LastWord;
 pub use packet::{Body, Msn, Packet, Position, Syndrome, Target};
 pub use requester::{Failure, Requester, Transmit};
-pub use responder::{Executor, MESSAGE_BYTES, Piece, Responder};
+pub use responder::{Baton, Executor, MESSAGE_BYTES, Piece, Responder};
 pub use shared_window::{Share, SharedWindow, Usage};
 pub use terms::Terms;
 pub use window::MOST_PACKETS;

@@ -1,11 +1,15 @@
 //! What one packet says. Its bytes are `nonic-wire`'s affair.
 
-use crate::{Atomic, Immediate, Nak, Psn, QKey, Qpn, Remote, RnrTimer, Tag, Transport};
+use crate::subnet::PKey;
+use crate::{Atomic, Immediate, Nak, Psn, QKey, Qpn, Remote, RnrTimer, Srqn, Tag, Transport};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Packet {
     pub transport: Transport,
     pub destination: Qpn,
+    /// Only an XRC request carries one.
+    pub srq: Srqn,
+    pub pkey: PKey,
     pub psn: Psn,
     pub asks_ack: bool,
     pub solicited: bool,
@@ -16,7 +20,13 @@ pub struct Packet {
 
 impl Packet {
     pub fn new(transport: Transport, destination: Qpn, psn: Psn, body: Body) -> Self {
-        Self { transport, destination, psn, asks_ack: false, solicited: false, body, length: 0 }
+        let (srq, pkey) = (Srqn::default(), PKey::DEFAULT);
+        Self { transport, destination, srq, pkey, psn, asks_ack: false, solicited: false, body, length: 0 }
+    }
+
+    #[inline]
+    pub fn names_srq(&self) -> bool {
+        self.transport == Transport::Xrc && !self.body.is_response()
     }
 }
 

@@ -112,6 +112,11 @@ impl<H: Copy> Requester<H> {
     }
 
     #[inline]
+    pub fn is_idle(&self) -> bool {
+        self.flights.is_empty()
+    }
+
+    #[inline]
     pub fn has_unsent(&self) -> bool {
         self.cursor < self.assigned
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::answers::{Answer, Answers, Content, Owed};
 use super::{Body, Discard, Msn, Packet, Position, Syndrome, Target, Terms};
-use crate::{Atomic, Message, Nak, Operation, Psn, Refusal, Remote, Transport};
+use crate::{Atomic, Message, Nak, Operation, Psn, Refusal, Remote};
 
 pub const MESSAGE_BYTES: u32 = 1 << 31;
 
@@ -48,6 +48,28 @@ pub struct Responder {
     has_failed: bool,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Baton {
+    pub expected: Psn,
+    taken: u16,
+    pub msn: Msn,
+}
+
+impl Baton {
+    pub fn first(expected: Psn) -> Self {
+        Self { expected, taken: 0, msn: Msn::default() }
+    }
+
+    pub fn to_bits(self) -> u64 {
+        u64::from(self.taken) << 48 | u64::from(self.expected.get()) << 24 | u64::from(self.msn.get())
+    }
+
+    pub fn from_bits(bits: u64) -> Self {
+        let (expected, msn) = (Psn::truncate((bits >> 24) as u32), Msn::truncate(bits as u32));
+        Self { expected, taken: (bits >> 48) as u16, msn }
+    }
+}
+
 /// A message that has begun and not ended.
 #[derive(Clone, Copy)]
 struct Arriving {
@@ -78,7 +100,7 @@ impl Responder {
         if self.has_failed {
             return Err(Discard::NoSuchQp);
         }
-        if self.terms.transport != Transport::Rc {
+        if !self.terms.transport.is_reliable() {
             return self.handle_unreliable(packet, executor);
         }
         match packet.psn.since(self.expected) {
@@ -155,7 +177,9 @@ impl Responder {
                 (Content::Read { rest, whole_length: rest.length }, self.terms.packets_for(rest.length))
             }
             Body::Atomic(remote, atomic) if may_fetch() => {
-                (Content::Atomic { original: executor.run_atomic(remote, atomic)? }, 1)
+                let original = executor.run_atomic(remote, atomic)?;
+                let is_write = matches!(atomic, Atomic::Write(_));
+                (if is_write { Content::nothing(remote) } else { Content::Atomic { original } }, 1)
             }
             _ => return self.place(packet, executor).map(|()| 1),
         };
@@ -220,6 +244,7 @@ impl Responder {
             Body::Read(rest) if self.terms.packets_for(rest.length) <= behind => {
                 Some(Content::Read { rest, whole_length: rest.length })
             }
+            Body::Atomic(remote, Atomic::Write(_)) => Some(Content::nothing(remote)),
             Body::Atomic(..) => self.answers.saved(packet.psn).map(|original| Content::Atomic { original }),
             _ => None,
         };
@@ -279,6 +304,22 @@ impl Responder {
 
     pub fn expected(&self) -> Psn {
         self.expected
+    }
+
+    /// How far the connection has come. The responders of one XRC target pass this between them.
+    #[inline]
+    pub fn baton(&self) -> Baton {
+        Baton { expected: self.expected, taken: self.taken, msn: self.msn }
+    }
+
+    /// Goes on from where another responder of the same XRC target has come.
+    #[inline]
+    pub fn take_baton(&mut self, baton: Baton) {
+        if baton.expected != self.expected {
+            (self.expected, self.taken, self.msn) = (baton.expected, baton.taken, baton.msn);
+            (self.arriving, self.has_told_of_gap) = (None, false);
+            self.verdict.take_if(|(_, syndrome)| *syndrome != Syndrome::Ack);
+        }
     }
 
     /// The PSN after the last that an ACK may name, how many before it were taken, and the MSN.

@@ -3,12 +3,16 @@
 use std::ops::Range;
 
 use super::{Body, Packet, Position, Target};
-use crate::{AckTimeout, Message, Mtu, Operation, Psn, Qpn, RetryCount, RnrRetry, RnrTimer, Transport};
+use crate::subnet::PKey;
+use crate::{AckTimeout, Message, Mtu, Operation, Psn, Qpn, RetryCount, RnrRetry, RnrTimer, Srqn, Transport};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Terms {
     pub transport: Transport,
     pub peer: Qpn,
+    /// Where an XRC requester's messages go. It changes only while none is under way.
+    pub srq: Srqn,
+    pub pkey: PKey,
     pub mtu: Mtu,
     pub timeout: AckTimeout,
     pub retry_count: RetryCount,
@@ -60,6 +64,6 @@ impl Terms {
 
     #[inline]
     pub(super) fn packet(&self, psn: Psn, body: Body) -> Packet {
-        Packet::new(self.transport, self.peer, psn, body)
+        Packet { srq: self.srq, pkey: self.pkey, ..Packet::new(self.transport, self.peer, psn, body) }
     }
 }

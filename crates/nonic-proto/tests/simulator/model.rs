@@ -19,6 +19,7 @@ pub fn apply_atomic(word: &mut [u8], atomic: Atomic) -> u64 {
         Atomic::FetchAdd(addend) => original.wrapping_add(addend),
         Atomic::CompareSwap { compare, swap } if original % 2 == compare => swap,
         Atomic::CompareSwap { .. } => original,
+        Atomic::Write(word) => word,
     };
     word.copy_from_slice(&new.to_le_bytes());
     original
@@ -51,6 +52,10 @@ pub fn check_reliable(requester: &Host, responder: &Host, mut memory: Vec<u8>) -
         }
         let expected = match operation {
             Operation::Read(_) => memory[place].to_vec(),
+            Operation::Atomic(_, write @ Atomic::Write(_)) => {
+                apply_atomic(&mut memory[place], write);
+                work.memory.clone()
+            }
             Operation::Atomic(_, atomic) => apply_atomic(&mut memory[place], atomic).to_le_bytes().to_vec(),
             Operation::Write(..) => {
                 memory[place].copy_from_slice(&work.memory);

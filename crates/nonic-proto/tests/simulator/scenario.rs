@@ -127,6 +127,8 @@ impl Scenario {
 
 fn draw_terms(random: &mut Random) -> Terms {
     Terms {
+        srq: Default::default(),
+        pkey: nonic_proto::subnet::PKey::DEFAULT,
         transport: if random.percent(12) { Transport::Uc } else { Transport::Rc },
         peer: Qpn::truncate(2),
         mtu: Mtu::from_code(random.pick(&[1, 1, 1, 2, 3, 4, 5])).unwrap(),
@@ -165,6 +167,7 @@ fn draw_work(random: &mut Random, terms: &Terms, has_faults: bool) -> Work {
         3 => Operation::Write(at(WRITABLE.start + offset), None),
         4 => Operation::Write(at(WRITABLE.start + offset), Some(immediate)),
         5 | 6 => Operation::Read(at(offset)),
+        7 if word.is_multiple_of(4) => Operation::Atomic(counter, Atomic::Write(word)),
         7 => Operation::Atomic(counter, Atomic::FetchAdd(word)),
         _ => Operation::Atomic(counter, Atomic::CompareSwap { compare: word % 2, swap: word >> 1 }),
     };

@@ -1,6 +1,7 @@
 //! Reading a datagram.
 
 use nonic_proto::cm::{Call, CommId, Content, Ece, Letter, Offer, RejectReason, Rejection, Service, Subject};
+use nonic_proto::subnet::PKey;
 use nonic_proto::{AckTimeout, Gid, Guid, Mtu, Psn, QKey, Qpn, RetryCount, RnrRetry, Transport};
 
 use super::SPACES;
@@ -49,6 +50,7 @@ fn request(mad: &Mad) -> Option<Call> {
         service: if transport.is_some() { service(mad.get(SERVICE)) } else { service(0) },
         guid: Guid(mad.get(GUID)),
         gids: [Gid(mad.0[LOCAL_GID].try_into().ok()?), Gid(mad.0[REMOTE_GID].try_into().ok()?)],
+        pkey: PKey(mad.get(P_KEY) as u16),
         traffic_class: mad.get(TRAFFIC_CLASS) as u8,
         mtu: Mtu::from_code(mad.get(MTU) as u32)?,
         ack_timeout: AckTimeout::new(mad.get(ACK_TIMEOUT) as u8)?,
@@ -59,7 +61,17 @@ fn request(mad: &Mad) -> Option<Call> {
 fn service_request(mad: &Mad) -> Call {
     let (guid, gids, traffic_class, mtu, ack_timeout) = Default::default();
     let offer = Offer::bare(Transport::Ud, Qpn::default(), &mad.0[sidr_req::PRIVATE]);
-    Call { service: service(mad.get(sidr_req::SERVICE)), guid, gids, traffic_class, mtu, ack_timeout, offer }
+    let pkey = PKey(mad.get(sidr_req::P_KEY) as u16);
+    Call {
+        service: service(mad.get(sidr_req::SERVICE)),
+        guid,
+        gids,
+        pkey,
+        traffic_class,
+        mtu,
+        ack_timeout,
+        offer,
+    }
 }
 
 /// A reply does not repeat the request's transport, so it reads as RC.

@@ -6,7 +6,6 @@ use nonic_proto::{Guid, Transport};
 use super::fields::*;
 use super::{PREAMBLE, SPACES};
 
-const P_KEY: u16 = 0xffff;
 /// An Ethernet path has no LIDs, and says so with the permissive one at each end.
 const NO_LIDS: u32 = u32::MAX;
 const HOP_LIMIT: u8 = 64;
@@ -68,7 +67,7 @@ fn request(mad: &mut Mad, call: &Call) -> u64 {
     mad.put(PSN, offer.starting_psn.get());
     mad.put(LOCAL_RESPONSE_TIMEOUT, RESPONSE_TIMEOUT);
     mad.put(RETRY_COUNT, offer.retry_count.get());
-    mad.put(req::P_KEY, self::P_KEY);
+    mad.put(P_KEY, call.pkey.0);
     mad.put(MTU, call.mtu as u8);
     mad.put(RNR_RETRY, offer.rnr_retry.get());
     mad.put(req::CM_RETRIES, self::CM_RETRIES);
@@ -84,7 +83,7 @@ fn request(mad: &mut Mad, call: &Call) -> u64 {
 }
 
 fn service_request(mad: &mut Mad, call: &Call) -> u64 {
-    mad.put(sidr_req::P_KEY, P_KEY);
+    mad.put(sidr_req::P_KEY, call.pkey.0);
     mad.put(sidr_req::SERVICE, service_id(call.service));
     mad.put_bytes(sidr_req::PRIVATE, &call.offer.private_data);
     sidr_req::ID

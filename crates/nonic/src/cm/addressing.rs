@@ -5,18 +5,17 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use nonic_agent::messages::{Binding, Reply, Request, WirePath};
 use nonic_os::Errno;
 use nonic_proto::cm::Ece;
-use nonic_proto::{AckTimeout, Gid, Mtu};
+use nonic_proto::subnet::{Layout, Passage, Port};
+use nonic_proto::{AckTimeout, Gid, Lid, Mtu};
 
 use super::end::{Stage, State};
 use super::event::{EventKind, News};
 use super::id::Id;
 use super::qp_setup::WIRE_ACK_TIMEOUT;
 use crate::error::{Error, Result, require};
-use crate::settings::Link;
 use crate::verbs::address::{AddressVector, GlobalRoute};
-use crate::verbs::port::Port;
 
-const HOP_LIMIT: u8 = 64;
+pub(super) const HOP_LIMIT: u8 = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum IdOption {
@@ -35,7 +34,9 @@ pub enum IdOption {
 pub struct Route {
     pub local: Option<SocketAddr>,
     pub remote: Option<SocketAddr>,
-    /// Present once the ID is tied to the device, as it is by any address but a wildcard.
+    /// Present once the ID is tied to a device, as it is by any address but a wildcard.
+    pub passage: Option<Passage>,
+    pub local_lid: Lid,
     pub local_gid: Option<Gid>,
     pub remote_gid: Option<Gid>,
     /// Present once the route is resolved.
@@ -87,10 +88,12 @@ impl Id {
         destination: Option<SocketAddr>,
     ) -> Result<()> {
         require(state.stage == Stage::Idle, "the ID is already bound")?;
-        if !address.ip().is_unspecified() && !self.device.port().has_address(address.ip()) {
+        let layout = self.end.node.layout();
+        let port = layout.port_with_gid(address.ip().into());
+        if !address.ip().is_unspecified() && port.is_none() {
             return Err(Error::new(
                 Errno::ADDRNOTAVAIL,
-                format!("{} is not an address of the device", address.ip()),
+                format!("{} is not an address of any device", address.ip()),
             ));
         }
         let binding = Binding {
@@ -106,6 +109,13 @@ impl Id {
             address.set_port(port);
         }
         (state.stage, state.local) = (Stage::Bound, Some(address));
+        // As on Linux, a bind to loopback picks no device unless one has such an address. libfabric takes
+        // a device to mean that the address is fit to give to its peers.
+        let ties = |port: &&Port| match address.ip() {
+            ip if ip.is_loopback() => port.addresses().any(|own| own.is_loopback()),
+            ip => !ip.is_unspecified(),
+        };
+        state.passage = port.filter(ties).map(|port| passage(&layout, port, port.gids[0]));
         Ok(())
     }
 
@@ -145,44 +155,42 @@ impl Id {
         if destination.ip().is_unspecified() {
             destination.set_ip(if source.ip().is_unspecified() { loopback } else { source.ip() });
         }
-        let kind = if self.device.port().has_address(destination.ip()) {
-            // A host reaches each of its own addresses from that same address.
-            if let Some(local) = state.local.as_mut().filter(|local| local.ip().is_unspecified()) {
-                let is_by_loopback =
-                    destination.ip().is_loopback() && self.device.port().has_address(loopback);
-                local.set_ip(if is_by_loopback { loopback } else { destination.ip() });
-            }
-            (state.stage, state.remote) = (Stage::AddressResolved, Some(destination));
-            EventKind::AddressResolved
-        } else if self.end.node.wire.is_none() {
-            EventKind::AddressError(Errno::HOSTUNREACH)
-        } else {
-            let resolved = self.resolve_other_host(&mut state, destination).inspect_err(nonic_os::complain);
-            resolved
-                .map_or_else(|error| EventKind::AddressError(error.errno()), |()| EventKind::AddressResolved)
-        };
+        let resolved = self.find_way(&mut state, destination, loopback);
+        let kind = resolved
+            .map_or_else(|error| EventKind::AddressError(error.errno()), |()| EventKind::AddressResolved);
         state.tell(&self.end, News::Plain(kind));
         Ok(())
     }
 
-    fn resolve_other_host(&self, state: &mut State, destination: SocketAddr) -> Result<()> {
-        let (port, peer) = (self.device.port(), destination.ip());
-        let unreachable = |why| Error::new(Errno::NETUNREACH, format!("cannot reach {peer}: {why}"));
-        let source =
-            port.source_for(peer).ok_or_else(|| unreachable("--net gives no address of its family"))?;
-        let mut local = state.local.unwrap_or((source, 0).into());
+    fn find_way(&self, state: &mut State, destination: SocketAddr, loopback: IpAddr) -> Result<()> {
+        let (layout, peer) = (self.end.node.layout(), destination.ip());
+        let to = layout.port_with_gid(peer.into());
+        let bound = state.passage.and_then(|passage| layout.port(passage.from));
+        let from = bound.or(to).unwrap_or(layout.first_port());
+        if !from.is_active() {
+            return Err(Error::new(Errno::NETUNREACH, "the port is down"));
+        }
+        let mut local = state.local.unwrap_or((loopback, 0).into());
         if local.ip().is_unspecified() {
-            local.set_ip(source);
+            // A host reaches each of its own addresses from that same address.
+            let is_by_loopback =
+                peer.is_loopback() && !from.has_gid(peer.into()) && from.gid_index(loopback.into()).is_some();
+            let own = to.map(|_| if is_by_loopback { loopback } else { peer });
+            local.set_ip(own.or(from.source_for(peer)).unwrap_or(local.ip()));
         }
-        if !port.gids()[1..].contains(&local.ip().into()) {
-            return Err(unreachable("the ID is bound to an address that stays on this host"));
+        match to {
+            Some(to) if layout.connects(from.id, to.id) => {}
+            None if peer.is_multicast()
+                && !local.ip().is_unspecified()
+                && !state.transport.is_connected() => {}
+            None if from.is_on_network => {
+                let mtu = mtu_abroad(from, local.ip(), peer).inspect_err(nonic_os::complain)?;
+                let has_ip_header = !state.options.is_addressed_by_gid;
+                state.wire = Some(WirePath { mtu, ack_timeout: WIRE_ACK_TIMEOUT, has_ip_header });
+            }
+            _ => return Err(Error::new(Errno::HOSTUNREACH, "no port that can be reached has that address")),
         }
-        let mtu = self.end.node.path_mtu(local.ip(), destination.ip())?;
-        state.wire = Some(WirePath {
-            mtu,
-            ack_timeout: WIRE_ACK_TIMEOUT,
-            has_ip_header: !state.options.is_addressed_by_gid,
-        });
+        state.passage = Some(passage(&layout, from, peer.into()));
         (state.stage, state.local, state.remote) = (Stage::AddressResolved, Some(local), Some(destination));
         Ok(())
     }
@@ -194,30 +202,52 @@ impl Id {
             state.stage == Stage::AddressResolved,
             "the ID has no address to find a route to, or has a route",
         )?;
-        state.stage = Stage::RouteResolved;
-        state.tell(&self.end, News::Plain(EventKind::RouteResolved));
+        let layout = self.end.node.layout();
+        let ends = state.passage.and_then(|passage| layout.port(passage.from)).zip(state.remote);
+        let kind = match ends.map(|(from, remote)| (from, Gid::from(remote.ip()))) {
+            Some((from, peer)) if peer.is_multicast() || layout.pkey_towards(from, peer).is_some() => {
+                (state.stage, state.passage) = (Stage::RouteResolved, Some(passage(&layout, from, peer)));
+                EventKind::RouteResolved
+            }
+            _ => EventKind::RouteError(Errno::NETUNREACH),
+        };
+        state.tell(&self.end, News::Plain(kind));
         Ok(())
     }
 
     pub fn route(&self) -> Result<Route> {
-        let (state, port) = (self.lock()?, self.device.port());
-        let gid = |address: Option<SocketAddr>| {
-            address
-                .filter(|address| !address.ip().is_unspecified())
-                .map(|address| state.gid_of(port, address))
-        };
+        let (state, layout) = (self.lock()?, self.end.node.layout());
+        let ports = state.ports(&layout);
+        let gid = |address: Option<SocketAddr>, port| Some(state.gid_of(port?, address?));
         let has_route = matches!(state.stage, Stage::RouteResolved | Stage::Requested | Stage::Engaged);
         Ok(Route {
             local: state.local,
             remote: state.remote,
-            local_gid: gid(state.local),
-            remote_gid: gid(state.remote),
-            vector: has_route.then(|| state.vector(port)),
-            mtu: state.mtu(port),
+            passage: state.passage,
+            local_lid: ports.map_or(Lid(0), |(from, _)| from.lid),
+            local_gid: gid(state.local, ports.map(|(from, _)| from)),
+            remote_gid: gid(state.remote, ports.map(|(_, to)| to)),
+            vector: has_route.then(|| state.vector(&layout)),
+            mtu: state.mtu(&layout),
             ack_timeout: state.ack_timeout(),
             is_addressed_by_gid: state.options.is_addressed_by_gid,
         })
     }
+}
+
+/// While there is no path, it has the key that the port would use with anyone.
+fn passage(layout: &Layout, from: &Port, peer: Gid) -> Passage {
+    let pkey = layout.pkey_towards(from, peer).or_else(|| from.pick_pkey(|_| true)).unwrap_or_default();
+    Passage { from: from.id, to: layout.port_with_gid(peer).unwrap_or(from).id, pkey }
+}
+
+fn mtu_abroad(port: &Port, source: IpAddr, peer: IpAddr) -> Result<Mtu> {
+    let unreachable = |why| Error::new(Errno::NETUNREACH, format!("cannot reach {peer}: {why}"));
+    port.source_for(peer).ok_or_else(|| unreachable("--net gives no address of its family"))?;
+    if !port.addresses().any(|own| own == source) {
+        return Err(unreachable("the ID is bound to an address that stays on this host"));
+    }
+    crate::wire::path_mtu(port, source, peer)
 }
 
 impl State {
@@ -225,23 +255,29 @@ impl State {
         self.options.one_family.unwrap_or(address.is_ipv4())
     }
 
+    /// Its own, and its peer's if that is on this host or else its own again.
+    pub(super) fn ports<'a>(&self, layout: &'a Layout) -> Option<(&'a Port, &'a Port)> {
+        self.passage.and_then(|passage| layout.port(passage.from).zip(layout.port(passage.to)))
+    }
+
     /// On InfiniBand, as with IPoIB, every IP address of a port stands for its first GID.
     fn gid_of(&self, port: &Port, address: SocketAddr) -> Gid {
-        if port.link() == Link::Roce || self.options.is_addressed_by_gid {
+        if port.is_ethernet() || self.options.is_addressed_by_gid {
             address.ip().into()
         } else {
-            port.gids()[0]
+            port.gids[0]
         }
     }
 
-    pub(super) fn vector(&self, port: &Port) -> AddressVector {
-        let global = self.path().filter(|_| port.link() == Link::Roce).map(|path| GlobalRoute {
+    pub(super) fn vector(&self, layout: &Layout) -> AddressVector {
+        let Some((from, to)) = self.ports(layout) else { return AddressVector::default() };
+        let global = self.path().filter(|_| from.is_ethernet()).map(|path| GlobalRoute {
             destination: path.remote.ip().into(),
-            source_index: port.gid_index(path.local.ip().into()).unwrap_or_default(),
+            source_index: from.gid_index(path.local.ip().into()).unwrap_or_default(),
             flow_label: 0,
             hop_limit: HOP_LIMIT,
             traffic_class: path.traffic_class,
         });
-        AddressVector { port: Port::NUMBER, lid: port.lid(), global, ..AddressVector::default() }
+        AddressVector { port: from.id.number(), lid: to.lid, global, ..AddressVector::default() }
     }
 }

@@ -5,9 +5,11 @@ use std::sync::{Arc, Weak};
 use nonic_agent::messages::{EndId, Path, Refusal, Reply, Request, WirePath};
 use nonic_os::sync::{Mutex, MutexGuard};
 use nonic_proto::cm::{Command, Ece, Offer, Phase, PortSpace};
+use nonic_proto::subnet::Passage;
 use nonic_proto::{AckTimeout, Psn, RetryCount, Transport};
 
 use super::event::{Channel, News, Pending};
+use super::multicast::Join;
 use crate::error::{Error, Result};
 use crate::node::{Device, Node, QpNumber};
 use crate::verbs::context::Cookie;
@@ -32,6 +34,8 @@ pub enum Stage {
     Requested,
     /// It has connected or answered. The agent's life cycle has the rest.
     Engaged,
+    /// Its device has been removed, and it can only be destroyed.
+    Orphaned,
 }
 
 pub struct State {
@@ -41,6 +45,9 @@ pub struct State {
     pub phase: Option<Phase>,
     pub local: Option<std::net::SocketAddr>,
     pub remote: Option<std::net::SocketAddr>,
+    /// Present once it is tied to a device.
+    pub passage: Option<Passage>,
+    pub joins: Vec<Join>,
     /// Present if the peer is on another host.
     pub wire: Option<WirePath>,
     pub options: Options,
@@ -122,6 +129,7 @@ impl End {
             return;
         }
         let unread = state.take_unread(self, Outlet::Destroyed);
+        self.leave_all(&mut state);
         let reply =
             (state.stage != Stage::Idle).then(|| self.node.agent.call(&Request::Destroy { end: self.id }));
         let phase = if let Some(Ok(Reply::Phase(phase))) = reply { phase } else { Phase::Closed };
@@ -141,6 +149,8 @@ impl State {
             phase: None,
             local: None,
             remote: None,
+            passage: None,
+            joins: Vec::new(),
             wire: None,
             options: Options::default(),
             psn: Psn::truncate(nonic_os::random().map_err(Error::os("get random bytes"))? as u32),
@@ -162,6 +172,7 @@ impl State {
         Some(Path {
             local: self.local?,
             remote: self.remote?,
+            passage: self.passage?,
             traffic_class: self.options.traffic_class,
             wire,
         })
@@ -193,6 +204,19 @@ impl State {
     pub fn mute(&mut self, end: &End) {
         if !self.is_destroyed() {
             self.take_unread(end, Outlet::Muted);
+        }
+    }
+
+    /// Drops those of its unread events that match.
+    pub fn withdraw(&mut self, end: &End, matches: impl Fn(&News) -> bool) {
+        match &mut self.outlet {
+            Outlet::Unclaimed(waiting) => waiting.retain(|news| !matches(news)),
+            Outlet::Channel(channel, _) => {
+                channel
+                    .events()
+                    .withdraw(|pending| std::ptr::eq(&*pending.end, end) && matches(&pending.news));
+            }
+            Outlet::Muted | Outlet::Destroyed => {}
         }
     }
 

@@ -1,19 +1,18 @@
-//! The process's connection manager IDs, and the thread that brings them the agent's notices.
+//! The process's connection manager IDs, and what the agent's notices do to them.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use nonic_agent::Notices;
-use nonic_agent::messages::{self, EndId, Notice, Path};
+use nonic_agent::messages::{self, EndId, Path};
 use nonic_os::Errno;
 use nonic_os::sync::Mutex;
 use nonic_proto::cm::{Event, Offer, Phase};
+use nonic_proto::subnet::{DeviceIndex, Layout, Passage, PortChange, PortId};
 
 use super::end::{End, Stage, State};
 use super::event::{EventKind, News, Request};
 use crate::node::Node;
-use crate::wire::Wire;
 
 #[derive(Default)]
 pub struct Ends {
@@ -38,6 +37,45 @@ impl Ends {
         self.by_id.lock().get(&id).cloned()
     }
 
+    fn all(&self) -> Vec<Arc<End>> {
+        self.by_id.lock().values().cloned().collect()
+    }
+
+    /// Those on a wildcard address listen on every device.
+    pub fn count_listeners(&self, device: DeviceIndex) -> usize {
+        let listens = |end: &&Arc<End>| {
+            let state = end.lock();
+            let is_there = state.passage.is_none_or(|passage| passage.from.device() == device);
+            state.stage == Stage::Listening && !state.is_destroyed() && is_there
+        };
+        self.all().iter().filter(listens).count()
+    }
+
+    pub fn adopt_layout(&self, old: &Layout, new: &Layout, changes: &[(PortId, PortChange)]) {
+        for end in self.all() {
+            let mut state = end.lock();
+            let Some(((port, _), (before, _))) = state.ports(new).zip(state.ports(old)) else { continue };
+            let has_changed = |change| changes.contains(&(port.id, change));
+            if has_changed(PortChange::Removed) && !state.is_destroyed() {
+                state.tell(&end, News::Plain(EventKind::DeviceRemoval));
+                (state.stage, state.knows_end) = (Stage::Orphaned, true);
+                _ = end.node.agent.call(&messages::Request::Destroy { end: end.id });
+            }
+            if state
+                .local
+                .is_some_and(|local| before.has_gid(local.ip().into()) && !port.has_gid(local.ip().into()))
+            {
+                state.tell(&end, News::Plain(EventKind::AddressChanged));
+            }
+            // An InfiniBand manager forgets a port's groups on any of these.
+            if !port.is_ethernet()
+                && [PortChange::WentDown, PortChange::Lid, PortChange::Manager].into_iter().any(has_changed)
+            {
+                state.lose_groups().into_iter().for_each(|kind| _ = state.tell(&end, News::Plain(kind)));
+            }
+        }
+    }
+
     /// Drops those that were lingering when the process left the fabric.
     pub fn clear(&self) {
         self.by_id.lock().clear();
@@ -45,29 +83,20 @@ impl Ends {
 }
 
 impl Node {
-    pub fn follow_notices(self: &Arc<Self>, notices: &Notices) {
-        while let Some(notice) = notices.next() {
-            match notice {
-                Notice::Requested { end, listener, path, offer } => {
-                    if self.take_request(end, listener, path, offer).is_none() {
-                        _ = self.agent.call(&messages::Request::Destroy { end });
-                    }
-                }
-                Notice::Changed { end, phase, event } => self.take_change(end, phase, event),
-                Notice::Complaint(cause) => nonic_os::complain(&cause),
-            }
+    pub fn take_request(self: &Arc<Self>, id: EndId, listener: EndId, path: Path, offer: Offer) {
+        if self.offer_request(id, listener, path, offer).is_none() {
+            _ = self.agent.call(&messages::Request::Destroy { end: id });
         }
-        self.wire.iter().for_each(Wire::stop_keeping_acks);
-        self.fail_handshakes();
     }
 
-    fn take_request(self: &Arc<Self>, id: EndId, listener: EndId, path: Path, offer: Offer) -> Option<()> {
+    fn offer_request(self: &Arc<Self>, id: EndId, listener: EndId, path: Path, offer: Offer) -> Option<()> {
         let listener = self.ends.find(listener)?;
         let mut listening = listener.lock();
         let mut state = State::new(listening.space, offer.transport).ok()?;
         (state.stage, state.phase) = (Stage::Requested, Some(Phase::Opening));
         (state.local, state.remote) = (Some(path.local), Some(path.remote));
-        state.wire = path.wire;
+        let pkey = self.layout().port(path.passage.from)?.pkey_for(path.passage.pkey)?;
+        (state.passage, state.wire) = (Some(Passage { pkey, ..path.passage }), path.wire);
         state.options = listening.options;
         state.options.traffic_class = path.traffic_class;
         state.retry_count = offer.retry_count;
@@ -79,17 +108,18 @@ impl Node {
         Some(())
     }
 
-    fn take_change(&self, id: EndId, phase: Phase, event: Option<Event>) {
+    pub fn take_change(&self, id: EndId, phase: Phase, event: Option<Event>) {
         let Some(end) = self.ends.find(id) else { return };
         end.enter(&mut end.lock(), phase, |state| {
-            _ = event.map(|event| state.tell(&end, News::Connection(event)))
+            _ = event
+                .filter(|_| state.stage != Stage::Orphaned)
+                .map(|event| state.tell(&end, News::Connection(event)))
         });
     }
 
     /// With no agent, no handshake can finish.
-    fn fail_handshakes(&self) {
-        let ends: Vec<_> = self.ends.by_id.lock().values().cloned().collect();
-        for end in ends {
+    pub fn fail_handshakes(&self) {
+        for end in self.ends.all() {
             let mut state = end.lock();
             if state.phase.is_some_and(Phase::is_handshake) {
                 let news = News::Plain(EventKind::Unreachable(Errno::TIMEDOUT));

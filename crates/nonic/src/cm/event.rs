@@ -6,7 +6,7 @@ use std::sync::Arc;
 use nonic_os::Errno;
 use nonic_os::event_queue::EventQueue;
 use nonic_proto::cm::{self, Offer, PrivateData, RejectReason, Silence};
-use nonic_proto::{QKey, Qpn, Transport};
+use nonic_proto::{Gid, QKey, Qpn, Transport};
 
 use super::end::{End, State};
 use super::id::Id;
@@ -38,6 +38,7 @@ pub(super) enum News {
     Plain(EventKind),
     Request(Request),
     Connection(cm::Event),
+    Joined(Gid, Cookie),
 }
 
 pub struct Event {
@@ -52,6 +53,7 @@ pub enum EventKind {
     AddressResolved,
     AddressError(Errno),
     RouteResolved,
+    RouteError(Errno),
     ConnectRequest(Request),
     /// The passive end has accepted, and the user is to ready its own QP and establish.
     ConnectResponse,
@@ -63,6 +65,12 @@ pub enum EventKind {
     DatagramServiceRefused(RejectReason),
     Disconnected,
     TimeWaitOver,
+    DeviceRemoval,
+    /// The ID's address is no longer its port's.
+    AddressChanged,
+    /// These two carry the cookie of the join.
+    MulticastJoined(DatagramService, Cookie),
+    MulticastError(Errno, Cookie),
     Posted {
         code: u32,
         status: i32,
@@ -158,6 +166,7 @@ impl Pending {
                 let parameters = request.end().lock().peer_parameters(PrivateData::Request);
                 (EventKind::ConnectRequest(request), parameters)
             }
+            News::Joined(group, cookie) => (self.end.lock().complete_join(group, cookie), None),
             News::Connection(event) => open_connection_event(&self.end, &mut self.end.lock(), event),
         };
         if matches!(kind, EventKind::Disconnected | EventKind::Rejected(_) | EventKind::Unreachable(_)) {
@@ -170,8 +179,11 @@ impl Pending {
 fn open_connection_event(end: &End, state: &mut State, event: cm::Event) -> (EventKind, Option<Parameters>) {
     match event {
         cm::Event::Replied(offer) => {
-            let service =
-                DatagramService { vector: state.vector(&end.node.port), qpn: offer.qpn, qkey: offer.qkey };
+            let service = DatagramService {
+                vector: state.vector(&end.node.layout()),
+                qpn: offer.qpn,
+                qkey: offer.qkey,
+            };
             state.learn_peer(offer);
             let kind = if state.transport.is_connected() {
                 end.take_reply(state)
@@ -210,7 +222,7 @@ fn open_connection_event(end: &End, state: &mut State, event: cm::Event) -> (Eve
                     "does not answer: check that UDP port 4791 is open both ways, with no NAT",
                 ),
             };
-            state.complain(cause);
+            state.complain(if state.wire.is_some() { cause } else { "cannot be reached: a port is down" });
             (EventKind::Unreachable(errno), None)
         }
         cm::Event::TimeWaitOver => (EventKind::TimeWaitOver, None),

@@ -7,6 +7,7 @@ mod ends;
 mod event;
 mod handshake;
 mod id;
+mod multicast;
 mod qp_setup;
 
 pub use self::ends::Ends;

@@ -3,13 +3,13 @@
 use std::sync::{Arc, Weak};
 
 use nonic_os::Errno;
+use nonic_proto::subnet::Layout;
 use nonic_proto::{AckTimeout, Mtu, QKey, Qpn, Transport};
 
 use super::end::{End, Stage, State};
 use super::id::Id;
 use crate::error::{Error, Result, require};
 use crate::verbs::key_table::Access;
-use crate::verbs::port::Port;
 use crate::verbs::qp::attributes::{self, Attributes, Change, State as QpState};
 use crate::verbs::qp::{Author, QpCore};
 
@@ -51,13 +51,17 @@ impl Id {
 
     /// The change that takes a user's own QP to `to`.
     pub fn qp_change(&self, to: QpState) -> Result<Change> {
-        self.lock()?.qp_change(self.device.port(), to)
+        self.lock()?.qp_change(&self.end.node.layout(), to)
     }
 }
 
 impl End {
     pub(super) fn move_qp(&self, state: &State, qp: &Arc<QpCore>, to: QpState) -> Result<()> {
-        qp.modify(&state.qp_change(&self.node.port, to)?, Author::ConnectionManager)
+        require(
+            state.passage.is_none_or(|passage| passage.from.device() == qp.device),
+            "the QP is on another device",
+        )?;
+        qp.modify(&state.qp_change(&self.node.layout(), to)?, Author::ConnectionManager)
     }
 
     pub(super) fn fail_managed_qp(&self, state: &State) {
@@ -78,11 +82,10 @@ impl State {
         self.managed.as_ref().map(|qp| qp.upgrade().ok_or_else(gone)).transpose()
     }
 
-    fn qp_change(&self, port: &Port, to: QpState) -> Result<Change> {
-        require(
-            self.local.is_some_and(|local| !local.ip().is_unspecified()),
-            "the ID is not yet tied to a device",
-        )?;
+    fn qp_change(&self, layout: &Layout, to: QpState) -> Result<Change> {
+        let (port, _) =
+            self.ports(layout).ok_or_else(|| Error::invalid("the ID is not yet tied to a device"))?;
+        let pkey_index = self.passage.and_then(|passage| port.pkey_index(passage.pkey));
         let from = match to {
             QpState::Init => QpState::Reset,
             QpState::Rtr => QpState::Init,
@@ -95,7 +98,8 @@ impl State {
         };
         let mut values = Attributes {
             state: to,
-            port: Port::NUMBER,
+            port: port.id.number(),
+            pkey_index: pkey_index.ok_or_else(|| Error::invalid("the port no longer has the ID's P_Key"))?,
             qkey: DATAGRAM_QKEY,
             access: self.access(),
             ..Attributes::default()
@@ -104,8 +108,8 @@ impl State {
             let peer =
                 self.peer.as_ref().ok_or_else(|| Error::invalid("the ID has not yet heard from its peer"))?;
             values = Attributes {
-                vector: self.vector(port),
-                mtu: self.mtu(port),
+                vector: self.vector(layout),
+                mtu: self.mtu(layout),
                 peer: peer.qpn,
                 receive_psn: self.psn,
                 send_psn: peer.starting_psn,
@@ -120,8 +124,9 @@ impl State {
         Ok(Change::new(attributes::required(self.transport, from, to), values))
     }
 
-    pub(super) fn mtu(&self, port: &Port) -> Mtu {
-        self.wire.map_or(port.mtu(), |wire| wire.mtu)
+    pub(super) fn mtu(&self, layout: &Layout) -> Mtu {
+        let here = self.ports(layout).map_or(layout.first_port().mtu, |(from, to)| from.mtu.min(to.mtu));
+        self.wire.map_or(here, |wire| wire.mtu)
     }
 
     pub(super) fn ack_timeout(&self) -> AckTimeout {

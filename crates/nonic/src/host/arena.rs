@@ -9,6 +9,7 @@ use nonic_os::published::{Published, WORDS};
 use nonic_os::segment::{self, Segment, Shared};
 use nonic_os::vitals::Vitals;
 use nonic_os::wake::{Address, Switchboard, Watch};
+use nonic_proto::subnet::Passage;
 use nonic_proto::{Mtu, Psn, Qpn, Transport};
 
 use super::lane;
@@ -80,7 +81,8 @@ impl Arena {
 
 /// What can change while the QP receives is in the last word, which is rewritten in place.
 fn encode(intake: &Intake) -> [u64; WORDS] {
-    let changing = u64::from(intake.access.bits()) << 2
+    let changing = u64::from(intake.passage.to_bits()) << 32
+        | u64::from(intake.access.bits()) << 2
         | u64::from(intake.has_read_resources) << 1
         | u64::from(intake.awaits_peer);
     [
@@ -104,7 +106,8 @@ fn decode([numbers, serial, domain, kind, changing]: [u64; WORDS]) -> Option<Int
         peer: Qpn::truncate(peer),
         psn: Psn::truncate(psn),
         mtu: Mtu::from_code(kind & 0xff)?,
-        access: Access::from_bits_truncate((changing >> 2) as u32),
+        passage: Passage::from_bits((changing >> 32) as u32),
+        access: Access::from_bits_truncate(changing as u32 >> 2),
         has_read_resources: changing & 2 != 0,
         awaits_peer: changing & 1 != 0,
     })

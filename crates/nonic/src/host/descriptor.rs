@@ -5,11 +5,12 @@
 //! | head | the fields of [`Field`] |
 //! | 0 | the message's length, and its immediate data or key to invalidate |
 //! | 1 | the receipt, and the R_Key or Q_Key |
-//! | 2 | the remote address |
+//! | 2 | the remote address; or a datagram's passage, source LID and path bits |
 //! | 3 to 6 | the payload itself; or an atomic's operands; or the part's range and where its bytes are |
 
 use nonic_os::ring::Frame;
-use nonic_proto::{LocalKey, QKey, RemoteKey, RnrRetry};
+use nonic_proto::subnet::Passage;
+use nonic_proto::{Lid, LocalKey, QKey, RemoteKey, RnrRetry};
 
 use super::arena::{halves, pair};
 use crate::verbs::qp::responder::{Datagram, Part};
@@ -51,7 +52,8 @@ pub enum Carriage {
 struct Field(u32, u32);
 
 impl Field {
-    const OPERATION: Self = Self(0, 3);
+    const OPERATION: Self = Self(25, 4);
+    const MULTICAST: Self = Self(0, 1);
     const CARRIAGE: Self = Self(3, 2);
     const SLOT_LENGTH: Self = Self(5, 6);
     const RNR_RETRY: Self = Self(11, 3);
@@ -105,6 +107,10 @@ impl Descriptor {
                 rest = [addend, 0, 0, 0];
                 (7, 0)
             }
+            Operation::Atomic(_, Atomic::Write(word)) => {
+                rest = [word, 0, 0, 0];
+                (8, 0)
+            }
         };
         let remote = message.operation.remote().unwrap_or_default();
         let head = Field::OPERATION.put(operation)
@@ -118,15 +124,16 @@ impl Descriptor {
             | Field::RECEIPT.put(self.receipt.is_some())
             | datagram.map_or(0, |datagram| {
                 Field::DATAGRAM.put(true)
+                    | Field::MULTICAST.put(datagram.is_multicast)
                     | Field::GRH.put(datagram.has_grh)
                     | Field::SERVICE_LEVEL.put(datagram.service_level)
             });
         let key = datagram.map_or(remote.key.0, |datagram| datagram.qkey.0);
+        let third = datagram.map_or(remote.address, |Datagram { passage, source_lid, path_bits, .. }| {
+            pair(passage.to_bits(), u32::from(source_lid.0) << 8 | u32::from(path_bits))
+        });
         let second = pair(self.receipt.unwrap_or_default(), key);
-        Frame {
-            head,
-            body: [pair(message.length, tag), second, remote.address, rest[0], rest[1], rest[2], rest[3]],
-        }
+        Frame { head, body: [pair(message.length, tag), second, third, rest[0], rest[1], rest[2], rest[3]] }
     }
 
     /// Whether `frame` is a plain SEND that is whole in its slot.
@@ -150,7 +157,9 @@ impl Descriptor {
             4 => Operation::Write(remote, Some(immediate)),
             5 => Operation::Read(remote),
             6 => Operation::Atomic(remote, Atomic::CompareSwap { compare: rest[0], swap: rest[1] }),
-            _ => Operation::Atomic(remote, Atomic::FetchAdd(rest[0])),
+            7 => Operation::Atomic(remote, Atomic::FetchAdd(rest[0])),
+            8 => Operation::Atomic(remote, Atomic::Write(rest[0])),
+            _ => return None,
         };
         let (carriage, (start, end)) = match Field::CARRIAGE.get(head) {
             0 => {
@@ -165,6 +174,10 @@ impl Descriptor {
             qkey: QKey(key),
             service_level: Field::SERVICE_LEVEL.get(head) as u8,
             has_grh: Field::GRH.is_set(head),
+            is_multicast: Field::MULTICAST.is_set(head),
+            passage: Passage::from_bits(halves(address).0),
+            source_lid: Lid((address >> 8) as u16),
+            path_bits: address as u8,
         });
         let message = Message { operation, length, solicited: Field::SOLICITED.is_set(head) };
         (start <= end && end <= length).then(|| Self {

@@ -6,7 +6,7 @@ use std::time::Instant;
 use nonic_os::access::{Direction, Failure, Visit};
 use nonic_os::ring::Frame;
 use nonic_os::span::{Span, Spans};
-use nonic_proto::{LocalKey, Refusal, RnrRetry, Transport};
+use nonic_proto::{LocalKey, Refusal, RnrRetry};
 
 use super::descriptor::{Carriage, Descriptor};
 use super::direct;
@@ -15,6 +15,7 @@ use super::lane::{Lane, Release};
 use super::outbound::COPIED_BYTES;
 use crate::verbs::key_table::{Access, Claim};
 use crate::verbs::qp::QpCore;
+use crate::verbs::qp::intake::Intake;
 use crate::verbs::qp::rules::Rules;
 use crate::verbs::work::{Operation, Work};
 
@@ -77,6 +78,16 @@ impl Inbound {
     pub fn release(&self, reason: Release) {
         self.end.detach();
         self.lane.release(self.position, reason);
+    }
+
+    /// Lets go unless a QP that has `intake` still hears the sender. Its verdict is exact, so the
+    /// sender goes on from there if it is ever heard again.
+    pub fn stays_under(&self, intake: Option<Intake>) -> bool {
+        let stays = intake.is_some_and(|intake| intake.hears(&self.lane.terms.sender));
+        if !stays {
+            self.release(Release::Gone);
+        }
+        stays
     }
 
     /// Runs every frame that is there now. Returns whether the lane is still held.
@@ -173,7 +184,7 @@ impl Inbound {
             return Err(Hitch::Ends(Release::Gone));
         }
         match self.run(rules, &descriptor) {
-            Err(Setback::Rules(Refusal::Dropped)) if transport == Transport::Rc => {
+            Err(Setback::Rules(Refusal::Dropped)) if transport.is_reliable() => {
                 return Err(Hitch::Ends(Release::Gone));
             }
             Ok(()) | Err(Setback::Rules(Refusal::Dropped)) => {}
@@ -181,7 +192,7 @@ impl Inbound {
                 return Err(self.wait_for_receive(rules, descriptor.rnr_retry));
             }
             Err(Setback::Rules(Refusal::Fatal(nak))) => {
-                return Err(Hitch::Ends(if transport == Transport::Rc {
+                return Err(Hitch::Ends(if transport.is_reliable() {
                     Release::Refused(nak)
                 } else {
                     Release::Gone

@@ -8,7 +8,8 @@ use nonic_os::Errno;
 use nonic_os::ring::{Control, Label, Ring, Slot};
 use nonic_os::segment::Held;
 use nonic_os::span::Span;
-use nonic_proto::{Mtu, Nak, Psn, Qpn, Transport};
+use nonic_proto::subnet::Passage;
+use nonic_proto::{Mtu, Nak, Psn, Qpn, Srqn, Transport};
 
 use super::Arena;
 use super::arena::{halves, pair};
@@ -83,25 +84,34 @@ pub struct Terms {
     /// Later lanes of the same process have higher ones.
     pub serial: u64,
     pub slots: u32,
+    /// For an XRC target, the SRQ whose process is to take the lane up.
+    pub srq: Option<Srqn>,
 }
 
 impl Terms {
     fn to_label(self) -> Label {
-        let Sender { qpn, transport, psn, mtu } = self.sender;
+        let Sender { qpn, transport, psn, mtu, passage } = self.sender;
         let kind = (transport as u32) << 8 | mtu as u32;
         [
             pair(qpn.get(), self.responder.get()),
             self.serial,
             pair(self.sender_pd.0, psn.get()),
             pair(self.slots, kind),
-            self.responder_life.0.into(),
+            pair(passage.to_bits(), self.responder_life.0),
+            self.srq.map_or(0, |srq| pair(1, srq.0.get())),
         ]
     }
 
-    fn from_label([numbers, serial, domain, shape, life]: Label) -> Option<Self> {
+    fn from_label([numbers, serial, domain, shape, life, srq]: Label) -> Option<Self> {
         let ((qpn, responder), (pd, psn), (slots, kind)) = (halves(numbers), halves(domain), halves(shape));
         let (transport, mtu) = (*Transport::ALL.get(kind as usize >> 8)?, Mtu::from_code(kind & 0xff)?);
-        let sender = Sender { qpn: Qpn::truncate(qpn), transport, psn: Psn::truncate(psn), mtu };
+        let sender = Sender {
+            qpn: Qpn::truncate(qpn),
+            transport,
+            psn: Psn::truncate(psn),
+            mtu,
+            passage: Passage::from_bits(halves(life).0),
+        };
         Some(Self {
             sender,
             sender_pd: PdNumber(pd),
@@ -109,6 +119,7 @@ impl Terms {
             responder_life: Life(life as u32),
             serial,
             slots,
+            srq: (srq != 0).then(|| Srqn(Qpn::truncate(srq as u32))),
         })
     }
 }

@@ -38,7 +38,6 @@ pub use self::poller::Poller;
 use self::pollers::Pollers;
 use self::transmitter::Transmitter;
 use crate::error::Result;
-use crate::node::Node;
 use crate::verbs::qp::QpCore;
 use crate::verbs::qp::attributes::Attributes;
 use crate::verbs::qp::intake::Intake;
@@ -76,15 +75,21 @@ pub struct HostLink {
 
 impl HostLink {
     /// Finds a connected QP's peer now, so that its traffic needs the agent no more.
-    pub fn connect(&mut self, node: &Node, attributes: &Attributes) -> Result<()> {
-        self.transmitter.connect(node, attributes)
+    pub fn connect(&mut self, qp: &QpCore, attributes: &Attributes) -> Result<()> {
+        self.transmitter.connect(&qp.node, attributes)
     }
 
     /// Shows peers what the QP now lets in, and ends any access that it no longer does.
-    pub fn publish(&mut self, qp: &QpCore, before: Option<Intake>, now: Option<Intake>) {
+    pub fn publish(&mut self, rules: &mut Rules, before: Option<Intake>, has_moved: bool) {
+        let (qp, now) = (rules.qp, rules.intake().copied());
         qp.node.arena().publish(qp.index, now);
-        if before.is_some_and(|before| now.is_none_or(|now| !now.access.contains(before.access))) {
+        if before.is_some_and(|before| has_moved || now.is_none_or(|now| !now.access.contains(before.access)))
+        {
             qp.node.end_visits(qp.qpn.get());
+        }
+        if has_moved && qp.transport.is_connected() {
+            self.inbound.retain(|inbound| inbound.stays_under(now));
+            self.transmitter.cut_lanes(rules);
         }
     }
 

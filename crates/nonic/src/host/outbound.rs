@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use nonic_os::room::Room;
 use nonic_os::span::{Span, Spans};
-use nonic_proto::Transport;
+use nonic_proto::{Srqn, Transport};
 
 use super::descriptor::{Carriage, Descriptor, SLOT_BYTES};
 use super::end::{End, Role};
@@ -17,7 +17,7 @@ use super::peers::Peer;
 use super::receipt::Habit;
 use crate::node::Node;
 use crate::verbs::completion::Status;
-use crate::verbs::grh::GRH_BYTES;
+use crate::verbs::grh::{self, GRH_BYTES};
 use crate::verbs::qp::intake::Intake;
 use crate::verbs::qp::requester::Outgoing;
 use crate::verbs::qp::responder::{Datagram, Part};
@@ -44,6 +44,8 @@ pub struct Outbound {
     room: Room,
     /// Frames with no verdict yet, oldest first.
     in_flight: VecDeque<Sent>,
+    /// How many there may be. A lane that has been cut takes no more.
+    most_in_flight: usize,
     /// The position of the first of them.
     collected: u32,
     /// How many of them asked for their verdict.
@@ -89,13 +91,25 @@ const BAD_KEY: Snag = Snag::Fails(Status::LocalProtection);
 
 impl Outbound {
     /// Takes a lane, and offers it to the QP that `responder` has published as `intake`.
-    pub fn open(rules: &Rules, responder: &Arc<Peer>, intake: &Intake) -> Result<Self, Snag> {
+    pub fn open(
+        rules: &Rules,
+        responder: &Arc<Peer>,
+        intake: &Intake,
+        srq: Option<Srqn>,
+    ) -> Result<Self, Snag> {
         let (qp, host) = (rules.qp, &rules.qp.node.host);
         let slots =
             if qp.transport == Transport::Ud { DATAGRAM_SLOTS } else { rules.send_depth().max(LEAST_SLOTS) };
         let (sender, responder_life) = (rules.sender(), intake.life);
-        let terms =
-            |serial| Terms { sender, sender_pd: qp.pd, responder: intake.qpn, responder_life, serial, slots };
+        let terms = |serial| Terms {
+            sender,
+            sender_pd: qp.pd,
+            responder: intake.qpn,
+            responder_life,
+            serial,
+            slots,
+            srq,
+        };
         let lane = host
             .lanes
             .take(&host.own, terms)
@@ -108,6 +122,7 @@ impl Outbound {
             return Err(Snag::Full);
         }
         Ok(Self {
+            most_in_flight: lane.terms.slots as usize,
             room: Room::new(lane.room_bytes()),
             lane,
             responder: responder.clone(),
@@ -135,6 +150,16 @@ impl Outbound {
     #[inline]
     pub fn is_idle(&self) -> bool {
         self.in_flight.is_empty()
+    }
+
+    /// The way that it stood for has changed. Closing it now could have a frame both run and sent again.
+    pub fn cut(&mut self) {
+        self.most_in_flight = 0;
+    }
+
+    #[inline]
+    pub fn is_spent(&self) -> bool {
+        self.most_in_flight == 0 && self.is_idle()
     }
 
     /// How long the lane has been full with no frame taken. The caller has just found it so.
@@ -249,13 +274,16 @@ impl Outbound {
         rules: &Rules,
         outgoing: &Outgoing,
         to: &Destination,
+        datagram: Datagram,
     ) -> Result<(), Snag> {
         const HEADER: u32 = GRH_BYTES as u32;
         self.check_slot()?;
         let (length, route) = (outgoing.message.length, to.vector.global);
         let (carriage, room) = if let Some(route) = &route {
             let immediate = matches!(outgoing.message.operation.tag(), Some(Tag::Immediate(_)));
-            let mut grh = rules.qp.node.port.grh(route, length + if immediate { 4 } else { 0 });
+            let port = rules.port().ok_or(Snag::Fails(Status::LocalQpOperation))?;
+            let source = port.gid(route.source_index).unwrap_or_default();
+            let mut grh = grh::compose(port, source, route, length + if immediate { 4 } else { 0 });
             let room = self.room.take(HEADER + length).ok_or(Snag::Full)?;
             let (header, payload) = self.lane.room(room.start, room.len()).split(GRH_BYTES);
             header.copy_from(Span::of(&mut grh));
@@ -264,8 +292,6 @@ impl Outbound {
         } else {
             self.load(rules, outgoing, 0..length, false).map(|cargo| (cargo.carriage, cargo.room))?
         };
-        let datagram =
-            Datagram { qkey: to.qkey, service_level: to.vector.service_level, has_grh: route.is_some() };
         let message = Message { length: HEADER + length, ..outgoing.message };
         let range = if route.is_some() { 0 } else { HEADER }..message.length;
         let part = Part { message, range, is_first: true, datagram: Some(datagram) };
@@ -283,7 +309,7 @@ impl Outbound {
 
     #[inline]
     fn check_slot(&self) -> Result<(), Snag> {
-        if self.in_flight.len() < self.lane.terms.slots as usize { Ok(()) } else { Err(Snag::Full) }
+        if self.in_flight.len() < self.most_in_flight { Ok(()) } else { Err(Snag::Full) }
     }
 
     #[inline(always)]
@@ -309,7 +335,7 @@ impl Outbound {
         }
         match verdict.released {
             Some(code) => Err(Release::from_code(code)),
-            None if is_alive => Ok(has_moved),
+            None if is_alive && !self.is_spent() => Ok(has_moved),
             None => Err(Release::Gone),
         }
     }

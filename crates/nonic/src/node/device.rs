@@ -1,128 +1,100 @@
-//! Joining and leaving a fabric.
+//! One of a fabric's devices, as a process holds it.
 
-use std::os::fd::AsFd;
-use std::sync::{Arc, mpsc};
-use std::thread::JoinHandle;
+use std::sync::Arc;
 
-use nonic_agent::{Client, Joined, Notices};
-use nonic_os::fork::Origin;
-use nonic_os::mappings::Mappings;
-use nonic_os::segment::Segment;
-use nonic_os::spawn;
+use nonic_os::Errno;
 use nonic_proto::Guid;
+use nonic_proto::subnet::{DeviceIndex, Layout, Port};
 use nonic_proto::transport::Drops;
 
-use super::{Ids, Node};
+use super::Node;
+use super::membership::Membership;
 use crate::error::{Error, Result};
-use crate::host::{Arena, Host};
-use crate::limits;
 use crate::settings::Settings;
-use crate::verbs::keys::Keys;
-use crate::verbs::port::Port;
-use crate::wire::{Attachment, Wire};
 
-/// The process's place on a fabric. Dropping it leaves, and ends the device's threads.
+/// A process leaves the fabric when it has dropped all of its devices.
 pub struct Device {
-    node: Arc<Node>,
-    notices: Arc<Notices>,
-    threads: Vec<JoinHandle<()>>,
+    membership: Arc<Membership>,
+    index: DeviceIndex,
+}
+
+/// The device is still open, and is given back.
+#[derive(thiserror::Error)]
+#[error("the device still has {listeners} listener(s)")]
+pub struct HasListeners {
+    pub device: Arc<Device>,
+    pub listeners: usize,
+}
+
+impl std::fmt::Debug for HasListeners {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        std::fmt::Display::fmt(self, f)
+    }
 }
 
 impl Device {
-    /// Joins the fabric, and starts its agent if it has none.
+    /// Joins the fabric, starting it if need be, and opens the first device that it still has.
     pub fn open(settings: &Settings) -> Result<Arc<Self>> {
-        let attachment = Attachment::find(settings)?;
-        nonic_os::biased::enable();
-        let (file, arena) = Arena::create()?;
-        let seed = nonic_os::random().map_err(Error::os("get random bytes"))?;
-        let (hand_over, service) = start_service(&arena, (!settings.two_copy.0).then_some(seed))?;
-        if !settings.two_copy.0 && !settings.no_ptracer.0 {
-            nonic_os::access::admit_same_user();
-        }
-        let Joined { client, notices, process, port } =
-            Client::join(&settings.fabric_at(attachment.as_ref()), file.as_fd(), settings.agent.as_deref())?;
-        let node = Arc::new(Node {
-            origin: Origin::here(),
-            id: process,
-            wire: attachment.as_ref().map(|attachment| Wire::open(&client, attachment)).transpose()?,
-            agent: client,
-            port: Port::new(settings.link, port, attachment),
-            host: Host::new(process, arena, settings.two_copy.0),
-            keys: Keys::new(seed as u16),
-            mappings: Mappings::open(),
-            service: Default::default(),
-            ends: Default::default(),
-            qps: Default::default(),
-            pds: Ids::new(limits::PDS, "PDs"),
-            cqs: Ids::new(limits::CQS, "CQs"),
-            srqs: Ids::new(limits::SRQS, "SRQs"),
-            address_handles: Ids::new(limits::ADDRESS_HANDLES, "address handles"),
-        });
-        _ = hand_over.send(node.clone());
-        let mut device = Self { node: node.clone(), notices: Arc::new(notices), threads: vec![service] };
-        if node.wire.is_some() {
-            let node = node.clone();
-            let cover =
-                spawn::thread("nonic-wire", move || node.wire.iter().for_each(|wire| wire.cover(&node)));
-            device.threads.push(cover.map_err(Error::os("start the wire's thread"))?);
-        }
-        let notices = device.notices.clone();
-        let control = spawn::thread("nonic-control", move || node.follow_notices(&notices));
-        device.threads.push(control.map_err(Error::os("start the control thread"))?);
-        Ok(Arc::new(device))
+        let membership = Membership::join(settings)?;
+        let first = membership.node.layout().devices().next().map(|(index, _)| index);
+        Self::of(&membership, first.unwrap_or_default())
     }
 
-    /// The GUID that the device has, or would have.
-    pub fn guid(settings: &Settings) -> Guid {
-        settings.fabric_at(Attachment::find(settings).ok().flatten().as_ref()).guid()
+    /// Another device of the same fabric.
+    pub fn sibling(&self, index: DeviceIndex) -> Result<Arc<Self>> {
+        self.node().check_not_inherited()?;
+        Self::of(&self.membership, index)
     }
 
-    pub fn port(&self) -> &Port {
-        &self.node.port
+    fn of(membership: &Arc<Membership>, index: DeviceIndex) -> Result<Arc<Self>> {
+        let absent = || Error::new(Errno::NODEV, "the fabric has no such device, or it has been removed");
+        membership.node.layout().device_guid(index).ok_or_else(absent)?;
+        Ok(Arc::new(Self { membership: membership.clone(), index }))
+    }
+
+    /// Lets go as dropping it would, unless a request could still reach a listener through it.
+    pub fn close(self: Arc<Self>) -> std::result::Result<(), HasListeners> {
+        let mut listeners = 0;
+        self.node().unless_inherited(|node| listeners = node.ends.count_listeners(self.index));
+        if listeners == 0 { Ok(()) } else { Err(HasListeners { device: self, listeners }) }
+    }
+
+    pub fn index(&self) -> DeviceIndex {
+        self.index
+    }
+
+    pub fn guid(&self) -> Result<Guid> {
+        self.port(1).map(|first| first.guid)
+    }
+
+    /// The whole fabric as it is now, for look-ups.
+    pub fn layout(&self) -> Result<Arc<Layout>> {
+        self.node().check_not_inherited().map(|()| self.node().layout())
+    }
+
+    /// The port as it is now. They are numbered from 1.
+    pub fn port(&self, number: u8) -> Result<Port> {
+        self.check_usable()?;
+        let port = self.node().layout().port_of(self.index, number).cloned();
+        port.ok_or_else(|| Error::invalid("the device has no such port"))
+    }
+
+    /// What a port has counted, for every program on the fabric.
+    pub fn counters(&self, number: u8) -> Result<crate::fabric::Counters> {
+        self.node().counters(self.port(number)?.id)
     }
 
     /// How many packets from other hosts this process and its agent have dropped, by reason.
     pub fn drops(&self) -> Result<Drops> {
-        self.node.check_not_inherited().map(|()| self.node.drops())
+        self.node().check_not_inherited().map(|()| self.node().drops())
+    }
+
+    /// A removed device's objects can still be polled and destroyed.
+    pub(crate) fn check_usable(&self) -> Result<()> {
+        self.node().check_usable(self.index)
     }
 
     pub(crate) fn node(&self) -> &Arc<Node> {
-        &self.node
-    }
-}
-
-/// Returns once the thread holds the pulse, which the agent wants to see. It then waits for its node.
-fn start_service(
-    arena: &Arc<Segment<Arena>>,
-    token: Option<u64>,
-) -> Result<(mpsc::Sender<Arc<Node>>, JoinHandle<()>)> {
-    let (hand_over, node) = mpsc::channel::<Arc<Node>>();
-    let (report, beating) = mpsc::channel();
-    let arena = arena.clone();
-    let thread = spawn::thread("nonic-service", move || {
-        token.iter().for_each(|token| arena.vitals.invite(token));
-        arena.vitals.pulse.beat_during(|| {
-            _ = report.send(());
-            node.recv().iter().for_each(|node| node.serve());
-        });
-    });
-    let thread = thread.map_err(Error::os("start the service thread"))?;
-    _ = beating.recv();
-    Ok((hand_over, thread))
-}
-
-impl Drop for Device {
-    fn drop(&mut self) {
-        let threads = std::mem::take(&mut self.threads);
-        if self.node.origin.is_inherited() {
-            // These threads are the parent's, and libc may have given their stacks to new ones.
-            return std::mem::forget(threads);
-        }
-        self.node.stop_service();
-        self.node.wire.iter().for_each(Wire::stop_covering);
-        self.notices.stop();
-        threads.into_iter().for_each(|thread| _ = thread.join());
-        self.node.agent.leave();
-        self.node.ends.clear();
+        &self.membership.node
     }
 }

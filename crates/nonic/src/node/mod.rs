@@ -1,9 +1,13 @@
 //! One process's membership of a fabric: everything that its contexts share.
 
+mod control;
 mod device;
 mod ids;
+mod membership;
 mod qp_table;
 mod service;
+mod subnet;
+mod subscription;
 
 use std::sync::Arc;
 
@@ -13,25 +17,30 @@ use nonic_os::Errno;
 use nonic_os::fork::Origin;
 use nonic_os::mappings::Mappings;
 
-pub use self::device::Device;
+pub use self::device::{Device, HasListeners};
 use self::ids::Ids;
 use self::qp_table::QpTable;
 pub use self::qp_table::{QP_INDICES, QpNumber};
 use self::service::Service;
+use self::subnet::Subnet;
+pub use self::subscription::Subscription;
+use self::subscription::Subscriptions;
 use crate::cm::Ends;
 use crate::error::{Error, Result};
 use crate::host::{Arena, Host};
 use crate::verbs::keys::Keys;
-use crate::verbs::port::Port;
+use crate::verbs::multicast::Groups;
 use crate::wire::Wire;
 
-/// Locks are taken in this order: a CM ID, the offers or a CQ's poller or the wire's sockets, a QP,
+/// Locks are taken in this order: a CM ID, a QP's attachments, the offers or a CQ's poller or the wire's sockets, a QP,
 /// the book of keys, an SRQ, a CQ's entries. Nothing is locked under any other.
 pub struct Node {
     origin: Origin,
     pub id: ProcessId,
     pub agent: Client,
-    pub port: Port,
+    subnet: Subnet,
+    subscriptions: Subscriptions,
+    pub groups: Groups,
     pub host: Host,
     pub wire: Option<Wire>,
     pub keys: Keys,

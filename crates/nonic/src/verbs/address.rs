@@ -2,28 +2,25 @@
 
 use std::sync::Arc;
 
-use nonic_proto::{Gid, Lid};
+use nonic_proto::subnet::Port;
+pub use nonic_proto::subnet::{AddressVector, GlobalRoute};
 
 use super::context::Pd;
-use crate::error::Result;
+use crate::error::{Error, Result, require};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct AddressVector {
-    pub port: u8,
-    pub lid: Lid,
-    pub service_level: u8,
-    pub source_path_bits: u8,
-    pub static_rate: u8,
-    pub global: Option<GlobalRoute>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct GlobalRoute {
-    pub destination: Gid,
-    pub source_index: u8,
-    pub flow_label: u32,
-    pub hop_limit: u8,
-    pub traffic_class: u8,
+/// Refuses a vector that no packet could be built from.
+pub(crate) fn check(port: &Port, vector: &AddressVector) -> Result<()> {
+    let Some(route) = &vector.global else {
+        return require(!port.is_ethernet(), "an address on an Ethernet port needs a GID");
+    };
+    let source = port
+        .gid(route.source_index)
+        .ok_or_else(|| Error::invalid("the source GID index names an empty entry"))?;
+    let is_mixed = port.is_ethernet() && source.is_ipv4() != route.destination.is_ipv4();
+    require(
+        !is_mixed || vector.group().is_some(),
+        "one of the source and destination GIDs is IPv4 and the other is not",
+    )
 }
 
 /// A checked vector, for datagrams.
@@ -35,8 +32,9 @@ pub struct AddressHandle {
 
 impl AddressHandle {
     pub fn new(pd: &Arc<Pd>, vector: AddressVector) -> Result<Self> {
-        pd.node().port.check(&vector)?;
-        pd.node().route(&vector)?;
+        let port = pd.context().device().port(vector.port)?;
+        check(&port, &vector)?;
+        pd.node().route(&port, &vector)?;
         Ok(Self { id: pd.node().take_id(|node| &node.address_handles)?, pd: pd.clone(), vector })
     }
 

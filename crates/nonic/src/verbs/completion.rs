@@ -14,6 +14,8 @@ pub struct Completion {
     pub tag: Option<Tag>,
     pub source: Qpn,
     pub source_lid: Lid,
+    /// Which of the port's LIDs a datagram was sent to.
+    pub path_bits: u8,
     pub service_level: u8,
     /// The first 40 bytes of the buffer hold the datagram's routing header.
     pub has_grh: bool,
@@ -21,7 +23,7 @@ pub struct Completion {
 
 impl Completion {
     #[inline]
-    pub(crate) fn new(id: u64, status: Status, opcode: Opcode, qpn: Qpn) -> Self {
+    pub fn new(id: u64, status: Status, opcode: Opcode, qpn: Qpn) -> Self {
         let (source, source_lid) = Default::default();
         Self {
             id,
@@ -32,6 +34,7 @@ impl Completion {
             tag: None,
             source,
             source_lid,
+            path_bits: 0,
             service_level: 0,
             has_grh: false,
         }
@@ -66,6 +69,7 @@ pub enum Opcode {
     FetchAdd = 4,
     Bind = 5,
     Invalidate = 6,
+    AtomicWrite = 9,
     Receive = 128,
     /// A receive that a WRITE with immediate data used.
     ReceiveWrite = 129,
@@ -80,6 +84,7 @@ impl From<Work> for Opcode {
             Work::Transfer(Operation::Read(_)) => Self::Read,
             Work::Transfer(Operation::Atomic(_, Atomic::CompareSwap { .. })) => Self::CompareSwap,
             Work::Transfer(Operation::Atomic(_, Atomic::FetchAdd(_))) => Self::FetchAdd,
+            Work::Transfer(Operation::Atomic(_, Atomic::Write(_))) => Self::AtomicWrite,
             Work::Bind(_) => Self::Bind,
             Work::Invalidate(_) => Self::Invalidate,
         }

@@ -17,6 +17,7 @@ pub struct Cookie(pub usize);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AsyncEvent {
     pub kind: AsyncKind,
+    /// For an event of a port, its number.
     pub cookie: Cookie,
 }
 
@@ -29,8 +30,21 @@ pub enum AsyncKind {
     QpAccessViolation = 3,
     CommunicationEstablished = 4,
     SendQueueDrained = 5,
+    DeviceFatal = 8,
+    PortActive = 9,
+    PortError = 10,
+    LidChange = 11,
+    PKeyChange = 12,
+    ManagerChange = 13,
     SrqLimitReached = 15,
     LastWqeReached = 16,
+    ClientReregister = 17,
+    GidChange = 18,
+}
+
+/// Whether the event with this number is of a CQ, a QP or an SRQ, and not of a port or the device.
+pub fn is_of_object(kind: u32) -> bool {
+    matches!(kind, 0..=5 | 15 | 16)
 }
 
 pub struct Context {
@@ -40,8 +54,10 @@ pub struct Context {
 
 impl Context {
     pub fn new(device: &Arc<Device>) -> Result<Arc<Self>> {
-        device.node().check_not_inherited()?;
-        Ok(Arc::new(Self { device: device.clone(), events: Arc::new(new_event_queue()?) }))
+        device.check_usable()?;
+        let events = Arc::new(new_event_queue()?);
+        device.node().send_port_events_to(device.index(), &events);
+        Ok(Arc::new(Self { device: device.clone(), events }))
     }
 
     pub fn device(&self) -> &Arc<Device> {
@@ -78,7 +94,7 @@ impl Reporter {
     }
 
     pub fn withdraw(&self) {
-        self.events.withdraw(|event| event.cookie == self.cookie);
+        self.events.withdraw(|event| event.cookie == self.cookie && is_of_object(event.kind as u32));
     }
 }
 
@@ -93,6 +109,7 @@ pub struct Pd {
 
 impl Pd {
     pub fn new(context: &Arc<Context>) -> Result<Arc<Self>> {
+        context.device.check_usable()?;
         let number = PdNumber(context.node().take_id(|node| &node.pds)?);
         Ok(Arc::new(Self { context: context.clone(), number }))
     }

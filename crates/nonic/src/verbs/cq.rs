@@ -23,7 +23,7 @@ pub struct CompletionChannel {
 
 impl CompletionChannel {
     pub fn new(context: &Arc<Context>) -> Result<Arc<Self>> {
-        context.node().check_not_inherited()?;
+        context.device().check_usable()?;
         Ok(Arc::new(Self { context: context.clone(), events: Arc::new(context::new_event_queue()?) }))
     }
 
@@ -60,6 +60,7 @@ pub struct Cq {
 impl Cq {
     pub fn new(context: &Arc<Context>, options: CqOptions) -> Result<Arc<Self>> {
         let CqOptions { capacity, channel, vector, ignore_overrun, cookie } = options;
+        context.device().check_usable()?;
         check_capacity(capacity)?;
         require(vector < limits::COMPLETION_VECTORS, "the device has no such completion vector")?;
         let is_own = channel.as_ref().is_none_or(|channel| Arc::ptr_eq(&channel.context, context));

@@ -52,7 +52,7 @@ impl Region {
     /// may read it, and write it if `access` allows, at any moment.
     pub unsafe fn register(pd: &Arc<Pd>, extent: Extent, access: Access) -> Result<Self> {
         let node = pd.node().clone();
-        node.check_not_inherited()?;
+        pd.context().device().check_usable()?;
         let terms = Terms { pd: pd.clone(), extent, access };
         terms.check()?;
         Ok(Self { key: node.add_region(|key| terms.grant(key))?, node, terms: Mutex::new(terms) })
@@ -158,7 +158,7 @@ pub struct Window {
 
 impl Window {
     pub fn new(pd: &Arc<Pd>, kind: WindowKind) -> Result<Self> {
-        pd.node().check_not_inherited()?;
+        pd.context().device().check_usable()?;
         Ok(Self { first_key: pd.node().add_window(pd.number(), kind)?, pd: pd.clone() })
     }
 

@@ -8,21 +8,20 @@ pub mod grh;
 pub mod key_table;
 pub mod keys;
 pub mod memory;
-pub mod port;
+pub mod multicast;
 pub mod qp;
 pub mod receive_queue;
 pub mod srq;
 pub mod work;
 
 pub mod api {
-    pub use super::address::{AddressHandle, AddressVector, GlobalRoute};
+    pub use super::address::AddressHandle;
     pub use super::completion::{Completion, Opcode, Status};
-    pub use super::context::{AsyncEvent, AsyncKind, Context, Cookie, Pd};
+    pub use super::context::{AsyncEvent, AsyncKind, Context, Cookie, Pd, is_of_object};
     pub use super::cq::{Arm, CompletionChannel, Cq, CqOptions};
-    pub use super::grh::GRH_BYTES;
+    pub use super::grh::{GRH_BYTES, way_back};
     pub use super::key_table::Access;
     pub use super::memory::{Extent, Region, Reregistration, Window, WindowKind};
-    pub use super::port::Port;
     pub use super::qp::attributes::{Attributes, Change, Mask, State};
     pub use super::qp::{Capacities, Qp, QpOptions, SendBatch};
     pub use super::srq::{Srq, SrqAttributes};

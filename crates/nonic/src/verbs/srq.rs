@@ -42,6 +42,7 @@ struct State {
 
 impl Srq {
     pub fn new(pd: &Arc<Pd>, depth: u32, max_sges: u32, cookie: Cookie) -> Result<Arc<Self>> {
+        pd.context().device().check_usable()?;
         check_depth(depth)?;
         require(max_sges <= limits::SGES, "the SRQ asks for more SGEs than the device allows")?;
         let id = pd.node().take_id(|node| &node.srqs)?;

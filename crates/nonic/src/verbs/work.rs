@@ -63,7 +63,7 @@ impl Work {
     pub fn is_offered_by(self, transport: Transport) -> bool {
         match self {
             Self::Transfer(Operation::Send(None | Some(Tag::Immediate(_)))) => true,
-            Self::Transfer(operation) if operation.fetches() => transport == Transport::Rc,
+            Self::Transfer(operation) if operation.fetches() => transport.is_reliable(),
             _ => transport.is_connected(),
         }
     }

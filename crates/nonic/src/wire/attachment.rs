@@ -1,56 +1,39 @@
-//! What `--net` means on this host.
+//! Whether `--net` means anything on this host.
 
 use std::net::IpAddr;
 
+use nonic_agent::{Attachment, MOST_NET_ADDRESSES};
 use nonic_os::{Errno, interfaces};
-use nonic_proto::Mtu;
 
-use crate::error::{Error, Result};
-use crate::settings::{Link, Net, Settings};
+use crate::error::{Error, Result, require};
+use crate::settings::{Link, Settings};
 
-/// Each takes a socket in every process.
-const MOST_ADDRESSES: usize = 8;
-
-#[derive(Clone, Debug)]
-pub struct Attachment {
-    /// At least one. An IPv4 address comes first.
-    pub addresses: Vec<IpAddr>,
-    pub mtu: Mtu,
-}
-
-impl Attachment {
-    /// None for a device that stays on its host.
-    pub fn find(settings: &Settings) -> Result<Option<Self>> {
-        let absent = |cause: String| Error::new(Errno::ADDRNOTAVAIL, cause);
-        let (interface, mut addresses) = match &settings.net {
-            Net::Off => return Ok(None),
-            _ if settings.link == Link::InfiniBand => {
-                return Err(Error::invalid(
-                    "an InfiniBand link stays on one host: use --link roce with --net",
-                ));
-            }
-            Net::Address(address) => {
-                let foreign = || absent(format!("{address} is not an address of this host: {}", choices()));
-                (interfaces::name_of(*address).ok_or_else(foreign)?, vec![*address])
-            }
-            Net::Interface(name) => (name.clone(), interfaces::addresses_of(name)),
-        };
+impl Settings {
+    #[doc(hidden)]
+    pub fn check_net(&self) -> Result<()> {
+        let Some(attachment) = self.blueprint().attachment else { return Ok(()) };
+        require(
+            self.link != Link::InfiniBand,
+            "an InfiniBand link stays on one host: use --link roce with --net",
+        )?;
+        let interface = Attachment::interface(&attachment);
+        let interface =
+            interface.ok_or_else(|| absent(format!("{} is not an address of this host", self.net)))?;
         let link_mtu = interfaces::mtu_of(&interface).map_err(|errno| match errno {
-            Errno::NODEV => absent(format!("this host has no interface {interface:?}: {}", choices())),
+            Errno::NODEV => absent(format!("this host has no interface {interface:?}")),
             errno => Error::os("read the interface's MTU")(errno),
         })?;
-        if addresses.is_empty() {
-            return Err(absent(format!("the interface {interface:?} has no address: {}", choices())));
+        if attachment.addresses().is_empty() {
+            return Err(absent(format!("the interface {interface:?} has no address")));
         }
-        addresses.truncate(MOST_ADDRESSES);
         let too_small =
             || Error::invalid(format!("the MTU of {interface:?} is {link_mtu}, too small for RoCE"));
-        Ok(Some(Self { addresses, mtu: nonic_wire::largest_mtu(link_mtu).ok_or_else(too_small)? }))
+        nonic_wire::largest_mtu(link_mtu).map(drop).ok_or_else(too_small)
     }
 }
 
-fn choices() -> String {
+fn absent(cause: String) -> Error {
     let addresses: Vec<_> =
-        interfaces::addresses().iter().take(MOST_ADDRESSES).map(IpAddr::to_string).collect();
-    format!("give --net one of {}", addresses.join(", "))
+        interfaces::addresses().iter().take(MOST_NET_ADDRESSES).map(IpAddr::to_string).collect();
+    Error::new(Errno::ADDRNOTAVAIL, format!("{cause}: give --net one of {}", addresses.join(", ")))
 }

@@ -2,10 +2,11 @@
 
 use std::time::Instant;
 
-use nonic_os::complain;
 use nonic_os::span::Spans;
+use nonic_os::{Errno, complain};
+use nonic_proto::subnet::{PKey, Passage};
 use nonic_proto::transport::{Body, Discard, Failure, LastWord, MOST_PACKETS, Requester, Responder, Terms};
-use nonic_proto::{Message, Mtu, Nak, Operation, Psn, Transport};
+use nonic_proto::{Message, Mtu, Nak, Operation, Psn, Srqn, Transport};
 
 use super::dispatch::Arrival;
 use super::executor::Execution;
@@ -66,12 +67,15 @@ impl WireLink {
         self.has_heard_peer
     }
 
-    pub fn adopt(&mut self, attributes: &Attributes) {
-        let terms = terms(self.responder.terms.transport, attributes);
+    pub fn adopt(&mut self, attributes: &Attributes, passage: Option<Passage>) {
+        let Terms { transport, srq, pkey, .. } = self.responder.terms;
+        let terms =
+            Terms { srq, pkey: passage.map_or(pkey, |passage| passage.pkey), ..terms(transport, attributes) };
+        self.route.is_cut = passage.is_none();
         self.responder.terms = terms;
         match (&mut self.sending, attributes.state, terms.transport) {
             (Sending::Reliable(requester), ..) => requester.terms = terms,
-            (Sending::NotYet, State::Rts, Transport::Rc) => {
+            (Sending::NotYet, State::Rts, Transport::Rc | Transport::Xrc) => {
                 self.sending = Sending::Reliable(Box::new(Requester::new(terms, attributes.send_psn)))
             }
             (Sending::NotYet, State::Rts, _) => self.sending = Sending::Unreliable(attributes.send_psn),
@@ -170,7 +174,10 @@ impl WireLink {
         self.speak(rules, now, must_ack);
         let mut due = self.responder.has_answers().then_some(now);
         if let Sending::Reliable(requester) = &mut self.sending {
-            if sending::complete(requester, rules) == Some(Failure::RetryExceeded) && !self.has_heard_peer {
+            if sending::complete(requester, rules) == Some(Failure::RetryExceeded)
+                && !self.has_heard_peer
+                && !self.route.is_cut
+            {
                 let peer = self.route.way.destination;
                 complain(&format!(
                     "a QP never heard from {peer}: check that its peer is ready, and that UDP port 4791 is open both ways"
@@ -214,10 +221,12 @@ impl WireLink {
 
     #[inline]
     fn leave_last_word(&self, qp: &QpCore) {
-        let ((expected, depth, msn), peer) = (self.responder.progress(), self.responder.terms.peer);
+        let ((expected, depth, msn), Terms { transport, peer, pkey, .. }) =
+            (self.responder.progress(), self.responder.terms);
         if depth > 0 {
             let (peer_address, owes_ack) = (self.route.way.destination, self.responder.owes_only_ack());
-            let word = LastWord { qpn: qp.qpn, peer, peer_address, expected, depth, msn, owes_ack };
+            let word =
+                LastWord { qpn: qp.qpn, transport, pkey, peer, peer_address, expected, depth, msn, owes_ack };
             qp.node.arena().vitals.last_words[qp.index as usize].write(word.to_words());
         }
     }
@@ -275,7 +284,8 @@ fn route(qp: &QpCore, found: Option<(Way, Mtu)>, attributes: &Attributes) -> Res
     }
     wire.reception.expect(qp, way.origin);
     Ok((
-        wire.route_to(way, attributes.peer),
+        wire.route_to(way, attributes.peer)
+            .ok_or_else(|| Error::new(Errno::NETUNREACH, "the source address cannot be used"))?,
         wire.roads.berth(way.destination, attributes.peer, attributes.mtu),
     ))
 }
@@ -283,5 +293,16 @@ fn route(qp: &QpCore, found: Option<(Way, Mtu)>, attributes: &Attributes) -> Res
 fn terms(transport: Transport, attributes: &Attributes) -> Terms {
     let Attributes { peer, mtu, timeout, retry_count, rnr_retry, rnr_timer, initiator_depth, .. } =
         *attributes;
-    Terms { transport, peer, mtu, timeout, retry_count, rnr_retry, rnr_timer, initiator_depth }
+    Terms {
+        transport,
+        peer,
+        srq: Srqn::default(),
+        pkey: PKey::DEFAULT,
+        mtu,
+        timeout,
+        retry_count,
+        rnr_retry,
+        rnr_timer,
+        initiator_depth,
+    }
 }

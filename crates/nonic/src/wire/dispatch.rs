@@ -6,10 +6,12 @@ use std::net::IpAddr;
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
+use nonic_agent::counters::Counter;
 use nonic_agent::messages::Hint;
 use nonic_os::complain;
 use nonic_os::span::Spans;
 use nonic_os::udp::{Datagram, Inbox, Marks};
+use nonic_proto::subnet::PortId;
 use nonic_proto::transport::{Body, Discard, Drops, LastWord, Packet, SuspectPeers};
 use nonic_proto::{Qpn, Transport};
 use nonic_wire::Envelope;
@@ -72,6 +74,9 @@ impl Batch<'_> {
         let (mut keeping_acks, mut haul) = (Vec::new(), Haul::default());
         let mut arrivals =
             inbox.datagrams().filter_map(|datagram| self.check(&datagram, &mut haul)).peekable();
+        if self.address.is_multicast() {
+            arrivals.by_ref().for_each(|arrival| self.count(self.hand_to_group(arrival)));
+        }
         while let Some(qpn) = arrivals.peek().map(|first| first.packet.destination) {
             if let Some((qp, _number)) = self.node.find_qp(qpn) {
                 self.take_run(&qp, &mut arrivals, &mut keeping_acks);
@@ -102,6 +107,25 @@ impl Batch<'_> {
         let (packet, payload) = decoded.inspect_err(|reason| tally.drops.count(*reason)).ok()?;
         haul.note(&packet);
         Some(Arrival { packet, payload, source, marks: datagram.marks })
+    }
+
+    fn hand_to_group(&self, arrival: Arrival) -> Result<(), Discard> {
+        if arrival.packet.destination != Qpn::MULTICAST {
+            return Err(Discard::NoSuchQp);
+        }
+        // What this fabric sends has reached its own members through their lanes.
+        if !self.wire.reception.stations.has(arrival.source) {
+            let receivers = self.node.own_receivers(self.address.into());
+            for (qp, _number) in receivers.into_iter().filter_map(|qpn| self.node.find_qp(qpn)) {
+                let packet = Packet { destination: qp.qpn, ..arrival.packet };
+                self.take_run(
+                    &qp,
+                    &mut [Arrival { packet, ..arrival }].into_iter().peekable(),
+                    &mut Vec::new(),
+                );
+            }
+        }
+        Ok(())
     }
 
     /// Takes the QP's packets for as long as it receives.
@@ -141,6 +165,10 @@ impl Batch<'_> {
     fn take(&self, arrival: &Arrival, link: &mut QpLink, rules: &mut Rules) -> Result<(), Discard> {
         match (&mut link.wire, arrival.packet.transport) {
             (_, transport) if transport != rules.qp.transport => Err(Discard::NoSuchQp),
+            _ if rules.passage().is_some_and(|own| !own.pkey.admits(arrival.packet.pkey)) => {
+                self.node.count_violation(PortId::FIRST, Counter::PKeyViolations);
+                Err(Discard::BadPKey)
+            }
             (Some(wire), _) => wire.receive(arrival, rules, self.now),
             (None, Transport::Ud) => {
                 self.wire.reception.expect(rules.qp, self.origin);
@@ -160,8 +188,9 @@ impl Batch<'_> {
             ack.ok_or(Discard::NoSuchQp)?,
             Way { origin: self.origin, destination: arrival.source, marks: Marks::default() },
         );
-        Outbox::new(&mut Stage::take(), &self.wire.route_to(way, ack.destination))
-            .push_copy(&ack, &Spans::new());
+        let route =
+            self.wire.route_to(way, ack.destination).filter(|_| self.node.layout().first_port().is_active());
+        Outbox::new(&mut Stage::take(), &route.ok_or(Discard::NoSuchQp)?).push_copy(&ack, &Spans::new());
         Err(Discard::Duplicate)
     }
 

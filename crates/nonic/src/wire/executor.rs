@@ -48,7 +48,9 @@ impl Executor for Execution<'_, '_> {
 
     fn allow_read(&mut self, target: Target) -> Result<(), Refusal> {
         let (pass, part) = (self.rules.qp.node.pass(), whole(Operation::Read(target.remote), target.length));
-        self.rules.open(&pass, &self.sender(), &part, &mut Spans::new())
+        self.rules.open(&pass, &self.sender(), &part, &mut Spans::new())?;
+        self.rules.count_arrival(&part.message, 0);
+        Ok(())
     }
 
     fn run_atomic(&mut self, remote: Remote, atomic: Atomic) -> Result<u64, Refusal> {
@@ -58,6 +60,7 @@ impl Executor for Execution<'_, '_> {
         if !memory.are_mapped() {
             return Err(self.rules.refuse_memory(part.message.operation));
         }
+        self.rules.count_arrival(&part.message, 0);
         self.rules.run_atomic(atomic, &memory)
     }
 

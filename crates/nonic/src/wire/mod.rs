@@ -14,26 +14,30 @@ mod reception;
 mod roads;
 mod route;
 mod sending;
+mod stations;
 
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::os::fd::OwnedFd;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use nonic_agent::Client;
 use nonic_agent::messages::{Refusal, Reply, Request};
-use nonic_os::Errno;
+use nonic_agent::{Client, MOST_NET_ADDRESSES};
 use nonic_os::sync::Mutex;
 use nonic_os::uninherited::Uninherited;
+use nonic_os::{Errno, interfaces, udp};
 use nonic_proto::Qpn;
+use nonic_proto::subnet::Port;
 use nonic_proto::transport::Drops;
 
-pub use self::attachment::Attachment;
 pub use self::connected::WireLink;
 pub use self::datagrams::send_datagrams;
 use self::reception::Reception;
 use self::roads::Roads;
 use self::route::Origin;
+pub use self::route::path_mtu;
+use self::stations::Station;
 use crate::error::{Error, Result};
 use crate::node::Node;
 
@@ -47,29 +51,65 @@ const LAST_WORD_LASTS: Duration = Duration::from_secs(5);
 /// The link's state for the whole process.
 pub struct Wire {
     /// One for each GID but the first.
-    origins: Vec<Origin>,
+    origins: [Mutex<Option<Origin>>; MOST_NET_ADDRESSES],
     reception: Reception,
     pub roads: Roads,
     /// When each QP that is still answered for had stopped.
     parted: Mutex<HashMap<Qpn, Instant>>,
-    _keeper: Uninherited,
+    keeper: OnceLock<Uninherited>,
 }
 
 impl Wire {
-    pub fn open(agent: &Client, attachment: &Attachment) -> Result<Self> {
-        let sockets =
-            attachment.addresses.iter().map(|address| Ok((*address, take_socket(agent, *address)?)));
-        Ok(Self {
-            reception: Reception::new(sockets.collect::<Result<_>>()?)?,
-            origins: attachment
-                .addresses
-                .iter()
-                .map(|address| Origin::new(*address))
-                .collect::<Result<_>>()?,
-            roads: Roads::default(),
-            parted: Mutex::default(),
-            _keeper: carried(agent.call_for_descriptor(&Request::TakeKeeper))?,
-        })
+    pub fn open(agent: &Client, port: &Port) -> Result<Self> {
+        let (origins, roads, parted, keeper) = Default::default();
+        let wire = Self { reception: Reception::new()?, origins, roads, parted, keeper };
+        wire.follow(agent, port).map(|()| wire)
+    }
+
+    /// Lets go of the addresses that the port has lost, and takes up its new ones.
+    pub fn follow(&self, agent: &Client, port: &Port) -> Result<()> {
+        let stations = &self.reception.stations;
+        let wanted = |place: usize| port.gid(place as u8 + 1).map(|gid| gid.to_ip());
+        for (place, origin) in self.origins.iter().enumerate() {
+            let lost = origin.lock().take_if(|origin| Some(origin.address) != wanted(place));
+            lost.into_iter().for_each(|origin| stations.remove(origin.address));
+        }
+        let take_up = |place: usize| {
+            let Some(address) = wanted(place).filter(|address| !stations.has(*address)) else {
+                return Ok(());
+            };
+            let socket = take_socket(agent, address)?;
+            if self.keeper.get().is_none() {
+                _ = self.keeper.set(carried(agent.call_for_descriptor(&Request::TakeKeeper))?);
+            }
+            *self.origins[place].lock() = Some(Origin::new(address)?);
+            stations.add(Station { address, origin: place, socket });
+            Ok(())
+        };
+        // One address that cannot be had must not cost the others.
+        let outcomes: Vec<_> = (0..MOST_NET_ADDRESSES).map(take_up).collect();
+        self.reception.look_again();
+        outcomes.into_iter().collect()
+    }
+
+    /// A group of a family that the port has no address of stays on this host.
+    pub fn listen_to(&self, group: IpAddr, port: &Port) -> Result<()> {
+        let source = port.source_for(group).filter(|_| !self.reception.stations.has(group));
+        let Some((source, index)) = source.and_then(|source| Some((source, port.gid_index(source.into())?)))
+        else {
+            return Ok(());
+        };
+        let interface = interfaces::index_of(source).unwrap_or_default();
+        let socket = udp::join_multicast((group, nonic_wire::UDP_PORT).into(), interface);
+        let socket = socket.map_err(Error::os("join the IP multicast group"))?.into();
+        self.reception.stations.add(Station { address: group, origin: usize::from(index) - 1, socket });
+        self.reception.look_again();
+        Ok(())
+    }
+
+    pub fn stop_listening_to(&self, group: IpAddr) {
+        self.reception.stations.remove(group);
+        self.reception.look_again();
     }
 
     pub fn tidy(&self, now: Instant) {

@@ -170,7 +170,7 @@ impl<'a> Outbox<'a> {
     /// What cannot be sent is lost, as it could be further on.
     fn flush(&mut self) {
         let (Outlet { sender, can_segment, is_clogged }, to) = (&*self.route.outlet, self.destination());
-        let mut rest = &self.bursts[..];
+        let mut rest = if self.route.is_cut { &[] } else { &self.bursts[..] };
         while let Some(first) = rest.first() {
             let done = match sender.send(to, self.route.way.marks, &self.pieces, rest) {
                 Ok(sent) => {

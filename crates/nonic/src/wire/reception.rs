@@ -1,6 +1,5 @@
 //! Who reads the sockets: a thread that polls a CQ, or else the wire's own.
 
-use std::net::IpAddr;
 use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
@@ -9,13 +8,13 @@ use std::time::{Duration, Instant};
 
 use nonic_os::sync::{Mutex, MutexGuard};
 use nonic_os::udp::Inbox;
-use nonic_os::uninherited::Uninherited;
 use nonic_os::waiter::Waiter;
 use nonic_proto::transport::Drops;
 
 use super::Wire;
 use super::dispatch::{Batch, Haul, Tally};
 use super::lease::Lease;
+use super::stations::{Station, Stations};
 use crate::error::{Error, Result};
 use crate::node::Node;
 use crate::verbs::qp::QpCore;
@@ -30,7 +29,7 @@ const LINGER: Duration = Duration::from_micros(60);
 const MOST_BATCHES: usize = 512;
 
 pub struct Reception {
-    stations: Vec<Station>,
+    pub stations: Stations,
     desk: Mutex<Desk>,
     /// Threads that are waiting for the desk. A spinning poller would starve them.
     waiting: AtomicU32,
@@ -41,13 +40,6 @@ pub struct Reception {
     may_keep_acks: AtomicBool,
 }
 
-struct Station {
-    address: IpAddr,
-    socket: Uninherited,
-    /// Pollers read only the sockets that have been used, since each costs them a system call.
-    is_used: AtomicBool,
-}
-
 #[derive(Default)]
 struct Desk {
     inbox: Inbox,
@@ -56,10 +48,9 @@ struct Desk {
 }
 
 impl Reception {
-    pub fn new(sockets: Vec<(IpAddr, Uninherited)>) -> Result<Self> {
-        let station = |(address, socket)| Station { address, socket, is_used: false.into() };
+    pub fn new() -> Result<Self> {
         Ok(Self {
-            stations: sockets.into_iter().map(station).collect(),
+            stations: Stations::default(),
             desk: Mutex::default(),
             waiting: 0.into(),
             lease: Lease::default(),
@@ -72,13 +63,17 @@ impl Reception {
     /// The QP has traffic at that address, so whoever polls its CQs is to read the sockets.
     #[inline]
     pub fn expect(&self, qp: &QpCore, origin: usize) {
-        for flag in
-            [&self.stations[origin].is_used, &qp.send_cq.has_wire_traffic, &qp.receive_cq.has_wire_traffic]
-        {
+        self.stations.note_use(origin);
+        for flag in [&qp.send_cq.has_wire_traffic, &qp.receive_cq.has_wire_traffic] {
             if !flag.load(Relaxed) {
                 flag.store(true, Relaxed);
             }
         }
+    }
+
+    /// The stations have changed.
+    pub fn look_again(&self) {
+        self.waiter.interrupt();
     }
 
     pub fn drops(&self) -> Drops {
@@ -119,11 +114,12 @@ impl Wire {
         }
         desk.send_kept_acks(now, false);
         let may_keep_acks = is_spinning && reception.lease.is_held() && reception.may_keep_acks.load(Relaxed);
-        let used =
-            (0..reception.stations.len()).filter(|origin| reception.stations[*origin].is_used.load(Relaxed));
-        let has_news =
-            used.filter_map(|origin| self.take_batch(node, &mut desk, origin, now, may_keep_acks)).count()
-                > 0;
+        let stations = reception.stations.all();
+        let polled = stations.iter().filter(|station| reception.stations.is_polled(station));
+        let has_news = polled
+            .filter_map(|station| self.take_batch(node, &mut desk, station, now, may_keep_acks))
+            .count()
+            > 0;
         if has_news && is_spinning {
             reception.lease.renew(Instant::now());
         }
@@ -166,13 +162,25 @@ impl Wire {
                 }
             }
             let is_leased = lease.is_held();
+            let all = stations.all();
             let watched: Vec<_> =
-                stations.iter().filter(|station| !is_leased || !station.is_used.load(Relaxed)).collect();
+                all.iter().filter(|station| !is_leased || !stations.is_polled(station)).collect();
             waiter.wait(
                 watched.iter().map(|station| station.socket.as_fd()),
                 is_leased.then_some(TICK),
                 |ready| {
-                    watched[ready].is_used.store(true, Relaxed);
+                    let station = watched[ready];
+                    if station.address.is_multicast() {
+                        self.take_batch(
+                            node,
+                            &mut self.reception.take_desk(),
+                            station,
+                            Instant::now(),
+                            false,
+                        );
+                    } else {
+                        stations.note_use(station.origin);
+                    }
                 },
             );
         }
@@ -209,9 +217,9 @@ impl Wire {
 
     fn drain(&self, node: &Arc<Node>, desk: &mut Desk) -> Haul {
         let mut all = Haul::default();
-        for origin in 0..self.reception.stations.len() {
+        for station in self.reception.stations.all().iter() {
             for _ in 0..MOST_BATCHES {
-                let Some(haul) = self.take_batch(node, desk, origin, Instant::now(), false) else { break };
+                let Some(haul) = self.take_batch(node, desk, station, Instant::now(), false) else { break };
                 all = Haul {
                     has_one_sided: all.has_one_sided | haul.has_one_sided,
                     bytes: all.bytes + haul.bytes,
@@ -230,15 +238,21 @@ impl Wire {
         &self,
         node: &Arc<Node>,
         desk: &mut Desk,
-        origin: usize,
+        station: &Station,
         now: Instant,
         may_keep_acks: bool,
     ) -> Option<Haul> {
-        let (Station { address, socket, .. }, Desk { inbox, tally, keeping_acks }) =
-            (&self.reception.stations[origin], desk);
+        let (Station { address, origin, socket }, Desk { inbox, tally, keeping_acks }) = (station, desk);
         let keeping_acks = may_keep_acks.then_some(keeping_acks);
-        let batch =
-            Batch { node, wire: self, origin, address: *address, now, tally: tally.into(), keeping_acks };
+        let batch = Batch {
+            node,
+            wire: self,
+            origin: *origin,
+            address: *address,
+            now,
+            tally: tally.into(),
+            keeping_acks,
+        };
         inbox.receive(socket).then(|| batch.dispatch(inbox)).inspect(|_| _ = self.roads.serve_lines())
     }
 }

@@ -5,9 +5,9 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use nonic_os::sync::Mutex;
 use nonic_os::udp::{self, Marks, Sender};
-use nonic_os::{Errno, complain};
+use nonic_os::{Errno, complain, interfaces};
+use nonic_proto::subnet::Port;
 use nonic_proto::{Mtu, Qpn, Slot};
 use nonic_wire::UDP_PORT;
 
@@ -21,8 +21,9 @@ const MOST_HOSTS: usize = 1 << 16;
 
 /// One of the device's addresses, as packets leave it.
 pub struct Origin {
-    address: IpAddr,
-    ports: Mutex<Ports>,
+    pub address: IpAddr,
+    interface: u32,
+    ports: Ports,
 }
 
 /// A receiver's kernel merges the packets of one UDP flow and steers them as one. So each slot of
@@ -54,16 +55,19 @@ pub struct Way {
 pub struct Route {
     pub way: Way,
     pub outlet: Arc<Outlet>,
+    /// The port is down, so whatever is sent is lost.
+    pub is_cut: bool,
 }
 
 impl Origin {
     pub fn new(address: IpAddr) -> Result<Self> {
-        let first = Outlet::open(address).map_err(Error::os("open a UDP socket"))?;
-        Ok(Self { address, ports: Mutex::new(Ports { outlets: vec![first], slots_by_host: HashMap::new() }) })
+        let interface = interfaces::index_of(address).unwrap_or_default();
+        let first = Outlet::open(address, interface).map_err(Error::os("open a UDP socket"))?;
+        Ok(Self { address, interface, ports: Ports { outlets: vec![first], slots_by_host: HashMap::new() } })
     }
 
-    fn outlet_for(&self, host: IpAddr, slot: Slot) -> Arc<Outlet> {
-        let Ports { outlets, slots_by_host } = &mut *self.ports.lock();
+    fn outlet_for(&mut self, host: IpAddr, slot: Slot) -> Arc<Outlet> {
+        let Ports { outlets, slots_by_host } = &mut self.ports;
         if slots_by_host.len() == MOST_HOSTS {
             slots_by_host.clear();
         }
@@ -75,15 +79,16 @@ impl Origin {
                 slots.len() - 1
             });
         if nth >= outlets.len() && outlets.len() < MOST_PORTS {
-            outlets.extend(Outlet::open(self.address));
+            outlets.extend(Outlet::open(self.address, self.interface));
         }
         outlets[nth % outlets.len()].clone()
     }
 }
 
 impl Outlet {
-    fn open(address: IpAddr) -> std::result::Result<Arc<Self>, Errno> {
+    fn open(address: IpAddr, interface: u32) -> std::result::Result<Arc<Self>, Errno> {
         let sender = Sender::open(address)?;
+        sender.send_multicast_by(interface)?;
         Ok(Arc::new(Self { can_segment: sender.can_segment().into(), is_clogged: false.into(), sender }))
     }
 }
@@ -103,15 +108,20 @@ impl Way {
 }
 
 impl Wire {
-    pub(super) fn route_to(&self, way: Way, peer: Qpn) -> Route {
-        Route { way, outlet: self.origins[way.origin].outlet_for(way.destination, peer.slot()) }
+    /// None if the port has no address there, or none of the destination's family.
+    pub(super) fn route_to(&self, way: Way, peer: Qpn) -> Option<Route> {
+        let mut origin = self.origins.get(way.origin)?.lock();
+        let origin =
+            origin.as_mut().filter(|origin| origin.address.is_ipv4() == way.destination.is_ipv4())?;
+        Some(Route { way, outlet: origin.outlet_for(way.destination, peer.slot()), is_cut: false })
     }
 }
 
 impl Node {
     /// The way that `vector` leads and the largest MTU that fits it, or none if it stays on this host.
-    pub fn route(&self, vector: &AddressVector) -> Result<Option<(Way, Mtu)>> {
-        let Some((wire, route)) = self.wire.as_ref().zip(self.port.remote_route(vector)) else {
+    pub fn route(&self, port: &Port, vector: &AddressVector) -> Result<Option<(Way, Mtu)>> {
+        let Some(route) = self.layout().route_abroad(port, vector).filter(|_| vector.group().is_none())
+        else {
             return Ok(None);
         };
         let find = || {
@@ -122,25 +132,23 @@ impl Node {
                     format!("cannot reach {peer} from GID 0, which stays on this host: use GID 1"),
                 )
             })?;
-            Ok(Some((way, self.path_mtu(wire.origins[way.origin].address, way.destination)?)))
+            let source = port.gid(route.source_index).unwrap_or_default().to_ip();
+            Ok(Some((way, path_mtu(port, source, way.destination)?)))
         };
         find().inspect_err(complain)
     }
+}
 
-    /// Fails if this host knows that there is no way there.
-    pub fn path_mtu(&self, source: IpAddr, destination: IpAddr) -> Result<Mtu> {
-        let link_mtu = if destination.is_multicast() || destination.is_unspecified() {
-            Err(Errno::NETUNREACH)
-        } else {
-            udp::path_mtu(source, (destination, UDP_PORT).into())
-        };
-        let mtu = link_mtu.and_then(|link_mtu| nonic_wire::largest_mtu(link_mtu).ok_or(Errno::NETUNREACH));
-        mtu.map(|mtu| mtu.min(self.port.mtu())).map_err(|errno| match errno {
-            Errno::MFILE | Errno::NFILE | Errno::NOMEM => Error::os("look up a route")(errno),
-            _ => Error::new(
-                Errno::NETUNREACH,
-                format!("this host has no route from {source} to {destination}"),
-            ),
-        })
-    }
+/// Fails if this host knows that there is no way there.
+pub fn path_mtu(port: &Port, source: IpAddr, destination: IpAddr) -> Result<Mtu> {
+    let link_mtu = if destination.is_multicast() || destination.is_unspecified() {
+        Err(Errno::NETUNREACH)
+    } else {
+        udp::path_mtu(source, (destination, UDP_PORT).into())
+    };
+    let mtu = link_mtu.and_then(|link_mtu| nonic_wire::largest_mtu(link_mtu).ok_or(Errno::NETUNREACH));
+    mtu.map(|mtu| mtu.min(port.mtu)).map_err(|errno| match errno {
+        Errno::MFILE | Errno::NFILE | Errno::NOMEM => Error::os("look up a route")(errno),
+        _ => Error::new(Errno::NETUNREACH, format!("this host has no route from {source} to {destination}")),
+    })
 }

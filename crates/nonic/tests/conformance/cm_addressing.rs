@@ -119,8 +119,8 @@ fn resolving_goes_step_by_step_and_fills_in_the_route(bed: &Testbed) {
     expect_event!(id, AddressResolved);
     let route = id.route().unwrap();
     assert_eq!((route.local, route.remote), (Some((near.ip(), 7000).into()), Some(destination)));
-    assert!(near.port().gids().contains(&route.local_gid.unwrap()));
-    assert!(far.port().gids().contains(&route.remote_gid.unwrap()));
+    assert!(near.port().gids.contains(&route.local_gid.unwrap()));
+    assert!(far.port().gids.contains(&route.remote_gid.unwrap()));
     assert_refused(id.connect(&Parameters::default()), Errno::INVAL);
     assert_refused(id.resolve_address(None, destination), Errno::INVAL);
     assert_refused(id.listen(), Errno::INVAL);

@@ -56,7 +56,7 @@ fn the_header_and_the_payload_can_go_to_different_pieces(bed: &Testbed) {
 /// Specification, 8.3, and annex A17.4.5.2 for RoCEv2.
 fn the_routing_header_describes_the_packet(bed: &Testbed) {
     let (a, b) = bed.pair(Ud);
-    let (source, target, is_roce) = (a.buffer(101), b.buffer(200), a.port().link() == Link::Roce);
+    let (source, target, is_roce) = (a.buffer(101), b.buffer(200), a.port().is_ethernet());
     for (index, is_tagged) in bed.gid_indices().flat_map(|index| [(index, false), (index, true)]) {
         let mut to = Destination { vector: a.global_vector_to(&b, index), ..a.address_of(&b) };
         let route = to.vector.global.as_mut().unwrap();
@@ -67,7 +67,7 @@ fn the_routing_header_describes_the_packet(bed: &Testbed) {
         assert!(b.received().has_grh);
 
         let grh = header_of(&target);
-        let [from, onto] = [&a, &b].map(|end| end.port().gids()[usize::from(index)]);
+        let [from, onto] = [&a, &b].map(|end| end.port().gids[usize::from(index)]);
         // UDP, BTH, DETH, immediate data, the padded payload and the ICRC.
         let length = if is_roce { 8 } else { 0 } + 12 + 8 + 4 * u16::from(is_tagged) + 104 + 4;
         if let (true, IpAddr::V4(from), IpAddr::V4(onto)) = (is_roce, from.to_ip(), onto.to_ip()) {
@@ -94,15 +94,14 @@ fn a_completion_and_its_header_give_the_way_back(bed: &Testbed) {
             send([])
                 .to(Destination { vector: AddressVector { service_level: 5, ..vector }, ..a.address_of(&b) }),
         );
-        let Completion { source, source_lid, service_level, has_grh, .. } = b.received();
-        if a.port().link() == Link::InfiniBand {
-            assert_eq!((source_lid, service_level), (a.port().lid(), 5));
+        let completion @ Completion { source, source_lid, service_level, has_grh, .. } = b.received();
+        if !a.port().is_ethernet() {
+            assert_eq!((source_lid, service_level), (a.port().lid, 5));
         }
-        let back =
-            b.port().way_back(source_lid, service_level, has_grh.then_some(&header_of(&asked))).unwrap();
+        let back = way_back(&b.port(), &completion, has_grh.then_some(&header_of(&asked))).unwrap();
         let ends = |route: GlobalRoute| (route.source_index, route.destination);
         let index = vector.global.map(|route| route.source_index);
-        assert_eq!(back.global.map(ends), index.map(|index| (index, a.port().gids()[usize::from(index)])));
+        assert_eq!(back.global.map(ends), index.map(|index| (index, a.port().gids[usize::from(index)])));
 
         a.receive(0, [answered.all()]);
         let vector = AddressHandle::new(&b.pd, back).unwrap().vector();
@@ -120,7 +119,7 @@ fn an_address_handle_needs_an_address_that_the_port_can_use(bed: &Testbed) {
     }
     assert_refused(AddressHandle::new(&a.pd, AddressVector { global: empty_entry, ..good }), Errno::INVAL);
     let without_gid = AddressHandle::new(&a.pd, AddressVector { global: None, ..good });
-    assert_eq!(errno(without_gid), (a.port().link() == Link::Roce).then_some(Errno::INVAL));
+    assert_eq!(errno(without_gid), (a.port().is_ethernet()).then_some(Errno::INVAL));
     assert_refused(a.endpoint(Ud).ready().try_post(send([])), Errno::INVAL);
 }
 

@@ -30,7 +30,7 @@ fn rule(transport: Transport, from: State, to: State) -> Option<(Mask, Mask)> {
     let by_transport = |[ud, uc, rc]: [Mask; 3]| match transport {
         Ud => ud,
         Uc => uc,
-        Rc => rc,
+        Rc | Transport::Xrc => rc,
     };
     let rights = by_transport([M::QKEY, M::ACCESS_FLAGS, M::ACCESS_FLAGS]);
     let live = rights | by_transport([M::empty(), M::PATH_MIG_STATE, M::PATH_MIG_STATE | M::MIN_RNR_TIMER]);
@@ -101,7 +101,7 @@ fn a_value_out_of_range_changes_nothing(bed: &Testbed) {
     for (from, values) in [
         (Reset, Attributes { state: Init, port: 0, ..good }),
         (Reset, Attributes { state: Init, port: 2, ..good }),
-        (Reset, Attributes { state: Init, pkey_index: 1, ..good }),
+        (Reset, Attributes { state: Init, pkey_index: Port::PKEY_TABLE_LEN as u16, ..good }),
         (Init, Attributes { state: Rtr, responder_resources: too_many, ..good }),
         (Init, Attributes { state: Rtr, vector: AddressVector { port: 2, ..good.vector }, ..good }),
         (Rtr, Attributes { state: Rts, initiator_depth: too_many, ..good }),

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use nonic_proto::Qpn;
 use nonic_proto::cm::{CommId, Exchange, Letter, Phase};
+use nonic_proto::subnet::PKey;
 
 use super::EndKey;
 
@@ -19,6 +20,7 @@ const LINGER: Duration = Duration::from_secs(5);
 pub struct Route {
     pub local: IpAddr,
     pub peer: IpAddr,
+    pub pkey: PKey,
 }
 
 #[derive(Default)]

@@ -1,19 +1,23 @@
 //! Every connection manager ID on the fabric, and the carrying of messages between them.
 
 mod correspondence;
+mod outage;
 mod remote;
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::sync::Arc;
 use std::time::Instant;
 
+use nonic_proto::Transport;
 use nonic_proto::cm::{
-    CommId, Command, Connection, LISTENER_GRACE, Message, Offer, Output, Phase, PortSpace, RejectReason,
-    Silence,
+    CommId, Command, Connection, LISTENER_GRACE, Message, Offer, Output, PATIENCE, Phase, PortSpace,
+    RejectReason,
 };
-use nonic_proto::{Guid, Transport};
+use nonic_proto::subnet::{Layout, Passage};
 
 use self::correspondence::Correspondence;
 pub use self::correspondence::Route;
+use self::outage::Held;
 use super::ports::{PortKey, Ports};
 use crate::messages::{Binding, EndId, Notice, Path, ProcessId, Refusal};
 
@@ -27,11 +31,12 @@ pub struct Connections {
     ports: Ports,
     spawned: u64,
     timers: BTreeSet<(Instant, EndKey)>,
-    in_transit: VecDeque<(EndKey, Message)>,
+    in_transit: VecDeque<InTransit>,
+    held: Vec<Held>,
     notices: VecDeque<(ProcessId, Notice)>,
-    /// Those that have found no listener yet.
+    /// Those that have found no listener yet, or no way to one.
     early_calls: Vec<LocalCall>,
-    guid: Guid,
+    layout: Arc<Layout>,
     abroad: Correspondence,
     /// How many requests from other hosts each process has yet to act on.
     backlogs: HashMap<ProcessId, usize>,
@@ -42,12 +47,19 @@ struct LocalCall {
     space: PortSpace,
     path: Path,
     offer: Offer,
-    gives_up: Instant,
+    began: Instant,
+}
+
+struct InTransit {
+    to: EndKey,
+    /// Its sender and the ports that it passes. The agent's own refusal has none.
+    way: Option<(EndKey, Passage)>,
+    message: Message,
 }
 
 #[derive(Clone, Copy)]
 enum Peer {
-    Here(EndKey),
+    Here(EndKey, Passage),
     Abroad(CommId),
 }
 
@@ -65,7 +77,7 @@ struct End {
 }
 
 impl Connections {
-    pub fn new(seed: u64, guid: Guid) -> Self {
+    pub fn new(seed: u64, layout: Arc<Layout>) -> Self {
         Self {
             ends: HashMap::new(),
             ports: Ports::new((seed >> 48) as u16),
@@ -74,7 +86,8 @@ impl Connections {
             in_transit: VecDeque::new(),
             notices: VecDeque::new(),
             early_calls: Vec::new(),
-            guid,
+            layout,
+            held: Vec::new(),
             abroad: Correspondence::default(),
             backlogs: HashMap::new(),
         }
@@ -115,10 +128,7 @@ impl Connections {
                 let peer = self.call_abroad(key, space, path, wire, offer, now);
                 self.introduce(key, peer);
             }
-            None => self.call_here(
-                LocalCall { caller: key, space, path, offer, gives_up: now + LISTENER_GRACE },
-                now,
-            ),
+            None => self.call_here(LocalCall { caller: key, space, path, offer, began: now }, now),
         }
         self.carry(now);
         Ok(Phase::Opening)
@@ -126,13 +136,20 @@ impl Connections {
 
     fn call_here(&mut self, call: LocalCall, now: Instant) {
         let listener = self.ports.listener(call.space, call.path.remote);
-        if listener.is_none() && now < call.gives_up {
+        let has_way = self.layout.connects(call.path.passage.from, call.path.passage.to);
+        let patience = if has_way { LISTENER_GRACE } else { PATIENCE };
+        if (listener.is_none() || !has_way) && now < call.began + patience {
             return self.early_calls.push(call);
+        }
+        if !has_way {
+            return self.give_up(call.caller, now);
         }
         let LocalCall { caller, path, offer, .. } = call;
         let listener = self.listener_for(listener, offer.transport);
-        let peer = listener
-            .map(|listener| Peer::Here(self.spawn(listener, Peer::Here(caller), path.reversed(), offer)));
+        let (back, way_back) = (path.reversed(), path.reversed().passage);
+        let peer = listener.map(|listener| {
+            Peer::Here(self.spawn(listener, Peer::Here(caller, way_back), back, offer), path.passage)
+        });
         self.introduce(caller, peer);
     }
 
@@ -149,7 +166,11 @@ impl Connections {
     fn introduce(&mut self, caller: EndKey, peer: Result<Peer, RejectReason>) {
         match peer {
             Ok(peer) => self.end(caller).into_iter().for_each(|end| end.peer = Some(peer)),
-            Err(reason) => self.in_transit.push_back((caller, Message::Reject(reason.into()))),
+            Err(reason) => self.in_transit.push_back(InTransit {
+                to: caller,
+                way: None,
+                message: Message::Reject(reason.into()),
+            }),
         }
     }
 
@@ -206,6 +227,7 @@ impl Connections {
     }
 
     pub fn expire(&mut self, now: Instant) {
+        self.expire_held(now);
         self.repeat_early_calls(now);
         while self.timers.first().is_some_and(|(due, _)| *due <= now)
             && let Some((_, key)) = self.timers.pop_first()
@@ -213,7 +235,7 @@ impl Connections {
             _ = self.drive(key, now, |connection| connection.handle_timeout(now));
         }
         while let Some(key) = self.abroad.poll_expired(now) {
-            _ = self.drive(key, now, |connection| connection.handle_silence(Silence::TimedOut, now));
+            self.give_up(key, now);
         }
     }
 
@@ -222,8 +244,12 @@ impl Connections {
     }
 
     fn carry(&mut self, now: Instant) {
-        while let Some((key, message)) = self.in_transit.pop_front() {
-            _ = self.drive(key, now, |connection| connection.handle_message(message, now));
+        while let Some(next) = self.in_transit.pop_front() {
+            if self.is_open(&next) {
+                _ = self.drive(next.to, now, |connection| connection.handle_message(next.message, now));
+            } else {
+                self.hold(next, now);
+            }
         }
     }
 
@@ -243,7 +269,9 @@ impl Connections {
         while let Some(output) = connection.poll_output() {
             match output {
                 Output::Send(message) => match end.peer {
-                    Some(Peer::Here(peer)) => self.in_transit.push_back((peer, message)),
+                    Some(Peer::Here(to, passage)) => {
+                        self.in_transit.push_back(InTransit { to, way: Some((key, passage)), message })
+                    }
                     Some(Peer::Abroad(id)) => {
                         _ = self.abroad.with(id, |exchange| exchange.send(message, now))
                     }

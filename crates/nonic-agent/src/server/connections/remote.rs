@@ -1,6 +1,6 @@
 //! Connections to other hosts. They have the same life cycle, and an exchange carries its messages.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Instant;
 
 use nonic_os::Errno;
@@ -9,6 +9,7 @@ use nonic_proto::cm::{
     Call, Command, Content, Exchange, Letter, Message, Offer, Phase, PortSpace, RejectReason, Service,
     Silence,
 };
+use nonic_proto::subnet::{Passage, PortId};
 use nonic_proto::transport::Discard;
 use nonic_wire::UDP_PORT;
 use nonic_wire::cm::{add_ip_header, take_ip_header};
@@ -30,14 +31,15 @@ impl Connections {
         now: Instant,
     ) -> Result<Peer, RejectReason> {
         let (id, transaction) = self.abroad.draw().ok_or(RejectReason::NoResources)?;
-        let route = Route { local: path.local.ip(), peer: path.remote.ip() };
+        let route = Route { local: path.local.ip(), peer: path.remote.ip(), pkey: path.passage.pkey };
         if wire.has_ip_header {
             offer.private_data = add_ip_header(path.local, route.peer, &offer.private_data);
         }
         let call = Call {
             service: Service { space: Some(space), port: path.remote.port() },
-            guid: self.guid,
+            guid: self.layout.first_port().guid,
             gids: [route.local.into(), route.peer.into()],
+            pkey: route.pkey,
             traffic_class: path.traffic_class,
             mtu: wire.mtu,
             ack_timeout: wire.ack_timeout,
@@ -90,10 +92,10 @@ impl Connections {
             Content::Request(call) => {
                 match self.take_call(route, letter, call, largest_mtu().ok_or(Discard::WrongPeer)?, now) {
                     Ok(outcome) => return outcome,
-                    Err(reason) => letter.refusal(reason, self.guid),
+                    Err(reason) => letter.refusal(reason, self.layout.first_port().guid),
                 }
             }
-            Content::Reply(..) => letter.refusal(RejectReason::InvalidCommId, self.guid),
+            Content::Reply(..) => letter.refusal(RejectReason::InvalidCommId, self.layout.first_port().guid),
             Content::DisconnectRequest(_) => letter.answer(Content::DisconnectReply),
             _ => return Err(Discard::OutOfSequence),
         };
@@ -111,6 +113,9 @@ impl Connections {
         now: Instant,
     ) -> Result<Result<(), Discard>, RejectReason> {
         let (local, mut offer) = (SocketAddr::new(route.local, call.service.port), call.offer.clone());
+        if self.layout.first_port().pkey_for(call.pkey).is_none() {
+            return Ok(Err(Discard::BadPKey));
+        }
         if self.end_stale(route, &offer, now) {
             return Err(RejectReason::Stale);
         }
@@ -131,11 +136,18 @@ impl Connections {
         let Some((id, _)) = self.abroad.draw().filter(|_| has_room) else { return Ok(Err(Discard::Refused)) };
         let mtu = if offer.transport.is_connected() { call.mtu } else { largest_mtu };
         let wire = Some(WirePath { mtu, ack_timeout: call.ack_timeout, has_ip_header });
-        let path = Path { local, remote: (route.peer, port).into(), traffic_class: call.traffic_class, wire };
+        let passage = Passage { from: PortId::FIRST, to: PortId::FIRST, pkey: call.pkey };
+        let path = Path {
+            local,
+            remote: (route.peer, port).into(),
+            passage,
+            traffic_class: call.traffic_class,
+            wire,
+        };
         let key = self.spawn(listener, Peer::Abroad(id), path, offer);
         self.abroad.insert(
             id,
-            Exchange::passive(id, self.guid, letter, call),
+            Exchange::passive(id, self.layout.first_port().guid, letter, call),
             route,
             key,
             Some(letter.sender),
@@ -159,8 +171,8 @@ impl Connections {
     }
 
     /// The network has sent one of this host's letters back.
-    pub fn handle_bounce(&mut self, route: Route, letter: &Letter, errno: Errno, now: Instant) {
-        let Some(key) = self.abroad.end_of(letter.sender, route.peer) else { return };
+    pub fn handle_bounce(&mut self, peer: IpAddr, letter: &Letter, errno: Errno, now: Instant) {
+        let Some(key) = self.abroad.end_of(letter.sender, peer) else { return };
         // The host is there, and nothing on it speaks RoCE. So nothing listens.
         let has_no_listener = errno == Errno::CONNREFUSED && matches!(letter.content, Content::Request(_));
         let ends = |exchange: &mut Exchange| {
@@ -171,8 +183,7 @@ impl Connections {
         if self.abroad.with(letter.sender, ends) == Some(true) {
             if has_no_listener {
                 let cause = format!(
-                    "nothing on {} has UDP port {UDP_PORT} open: does its program run with --net?",
-                    route.peer
+                    "nothing on {peer} has UDP port {UDP_PORT} open: does its program run with --net?"
                 );
                 self.notices.push_back((key.0, Notice::Complaint(cause)));
             }

@@ -51,7 +51,7 @@ impl From<&Completion> for ibv_wc {
             pkey_index: 0,
             slid: completion.source_lid.0,
             sl: completion.service_level,
-            dlid_path_bits: 0,
+            dlid_path_bits: completion.path_bits,
         }
     }
 }

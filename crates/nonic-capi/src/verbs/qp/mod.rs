@@ -9,7 +9,7 @@ use std::ffi::c_int;
 use std::mem::offset_of;
 use std::sync::Arc;
 
-use nonic::raw::{Capacities, Cookie, Pd, Qp, QpOptions, Srq, Transport};
+use nonic::raw::{Capacities, Cookie, Gid, Lid, Pd, Qp, QpOptions, Srq, Transport};
 
 use self::draft::Draft;
 use super::cq::CompletionQueue;
@@ -24,8 +24,7 @@ const UNSUPPORTED_FIELDS: u32 = IBV_QP_INIT_ATTR_XRCD
     | IBV_QP_INIT_ATTR_MAX_TSO_HEADER
     | IBV_QP_INIT_ATTR_IND_TABLE
     | IBV_QP_INIT_ATTR_RX_HASH;
-const UNSUPPORTED_CREATE_FLAGS: u32 = IBV_QP_CREATE_BLOCK_SELF_MCAST_LB
-    | IBV_QP_CREATE_SCATTER_FCS
+const UNSUPPORTED_CREATE_FLAGS: u32 = IBV_QP_CREATE_SCATTER_FCS
     | IBV_QP_CREATE_CVLAN_STRIPPING
     | IBV_QP_CREATE_SOURCE_QPN
     | IBV_QP_CREATE_PCI_WRITE_END_PADDING;
@@ -42,6 +41,10 @@ impl Kind for QueuePair {
     type Whole = ibv_qp_ex;
 
     const HANDLE_AT: Option<usize> = Some(offset_of!(ibv_qp, handle));
+
+    fn check_unused(&self) -> Result<(), Errno> {
+        Ok(self.qp.check_unused()?)
+    }
 
     fn stop(&self) {
         self.qp.stop();
@@ -60,6 +63,14 @@ export!(
     /// Only a message's last bytes are sure to land last, and no flag says as little as that.
     fn ibv_query_qp_data_in_order(_qp: *mut ibv_qp, _opcode: u32, _flags: u32) -> Zero<c_int> {
         Ok(0)
+    }
+
+    fn ibv_attach_mcast(qp: *mut ibv_qp, group: Option<&[u8; 16]>, lid: u16) -> ErrnoValue<()> {
+        Ok(handles::find::<QueuePair>(qp)?.qp.attach(Gid(*given(group)?), Lid(lid))?)
+    }
+
+    fn ibv_detach_mcast(qp: *mut ibv_qp, group: Option<&[u8; 16]>, lid: u16) -> ErrnoValue<()> {
+        Ok(handles::find::<QueuePair>(qp)?.qp.detach(Gid(*given(group)?), Lid(lid))?)
     }
 
     pub fn ibv_destroy_qp(qp: *mut ibv_qp) -> ErrnoValue<()> {
@@ -83,7 +94,7 @@ fn check_extensions(request: &ibv_qp_init_attr_ex) -> Result<(), Errno> {
     let transport = transport(request.qp_type)?;
     check_flags(request.comp_mask, SUPPORTED_FIELDS, UNSUPPORTED_FIELDS)?;
     if request.comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS != 0 {
-        check_flags(request.create_flags, 0, UNSUPPORTED_CREATE_FLAGS)?;
+        check_flags(request.create_flags, IBV_QP_CREATE_BLOCK_SELF_MCAST_LB, UNSUPPORTED_CREATE_FLAGS)?;
     }
     if request.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS != 0 {
         builder::check_operations(request.send_ops_flags, transport)?;
@@ -119,6 +130,7 @@ fn options(request: &ibv_qp_init_attr, cookie: Cookie) -> Result<QpOptions, Errn
         srq: (!request.srq.is_null()).then(|| srq(request.srq)).transpose()?,
         capacities: request.cap.into(),
         signal_all: request.sq_sig_all != 0,
+        blocks_own_multicast: false,
         cookie,
     })
 }

@@ -2,8 +2,8 @@
 
 use std::time::Instant;
 
+use nonic_agent::counters::Counter;
 use nonic_os::doorbell::Heard;
-use nonic_proto::Transport;
 
 use super::{Step, Transmitter, has_good_keys};
 use crate::host::descriptor::SLOT_BYTES;
@@ -100,6 +100,7 @@ impl Transmitter {
                 self.cursor = Cursor::default();
                 Step::Moved
             }
+            Err(Snag::Full) if lane.is_spent() => self.collect(rules.attributes().peer, rules),
             Err(Snag::Full) => Step::Blocked,
             Err(Snag::Fails(status)) => self.doom(rules, status),
         }
@@ -117,7 +118,7 @@ impl Transmitter {
 
     fn open_lane(&mut self, rules: &Rules, intake: &Intake) -> Result<(), Snag> {
         let target = self.target.as_ref().ok_or(Snag::Full)?;
-        self.lanes.insert(target.qpn, Outbound::open(rules, &target.peer, intake)?);
+        self.lanes.insert(target.qpn, Outbound::open(rules, &target.peer, intake, None)?);
         Ok(())
     }
 
@@ -125,16 +126,20 @@ impl Transmitter {
     #[inline]
     fn reach(&mut self, rules: &Rules) -> Option<(&Target, Intake)> {
         let (node, attributes) = (&rules.qp.node, rules.attributes());
-        if !node.port.reaches(&attributes.vector)
-            || self.silence.as_ref().is_some_and(|silence| !silence.has_retries())
-        {
+        if rules.passage().is_none() || self.silence.as_ref().is_some_and(|silence| !silence.has_retries()) {
             return None;
         }
         if self.target.as_ref().is_none_or(|target| !target.peer.is_alive()) {
             self.target = node.find_target(attributes.peer).ok().flatten();
         }
         let target = self.target.as_ref()?;
-        let intake = target.intake().filter(|intake| intake.hears(&rules.sender()))?;
+        let (intake, sender) = (target.intake()?, rules.sender());
+        if !intake.hears(&sender) {
+            if intake.expects(&sender) && self.silence.is_none() {
+                node.count_violation(intake.passage.from, Counter::PKeyViolations);
+            }
+            return None;
+        }
         (self.silence, self.last_answer) = (None, None);
         Some((target, intake))
     }
@@ -142,7 +147,7 @@ impl Transmitter {
     /// Nothing is ahead of the send, and nobody hears it.
     #[cold]
     fn go_unheard(&mut self, rules: &mut Rules, outgoing: &Outgoing) -> Step {
-        if rules.qp.transport != Transport::Rc || !has_good_keys(rules, outgoing) {
+        if !rules.qp.transport.is_reliable() || !has_good_keys(rules, outgoing) {
             return self.drop_unheard(rules, outgoing);
         }
         let (now, Attributes { timeout, retry_count, .. }) = (Instant::now(), *rules.attributes());

@@ -1,54 +1,130 @@
 //! A UD send. It has a lane for each destination, and completes as soon as it is in that lane.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+use nonic_proto::subnet::{Passage, Port};
+use nonic_proto::{Gid, Qpn};
 
 use super::{Step, Transmitter};
 use crate::host::outbound::{Outbound, Snag};
+use crate::verbs::grh;
 use crate::verbs::qp::requester::Outgoing;
+use crate::verbs::qp::responder::Datagram;
 use crate::verbs::qp::rules::Rules;
-use nonic_proto::Qpn;
+use crate::verbs::work::Destination;
 
 /// A datagram waits this long for a receiver that is taking none, and is then dropped, so that one
 /// stopped process does not hold up the traffic to all the others.
 const DATAGRAM_PATIENCE: Duration = Duration::from_millis(250);
 
+/// The receivers of the multicast datagram being sent, and how many have had their copy.
+pub struct FanOut(Arc<[Qpn]>, usize);
+
 impl Transmitter {
     pub(super) fn send_datagram(&mut self, rules: &mut Rules, outgoing: &Outgoing) -> Step {
         let to = rules.destination(outgoing);
-        if rules.qp.node.port.remote_route(&to.vector).is_some() {
-            crate::wire::send_datagrams(rules, &to);
-            return Step::Moved;
+        let Some((port, passage)) = rules.port().zip(rules.passage()) else {
+            return self.drop_unheard(rules, outgoing);
+        };
+        if let Some(group) = to.vector.group() {
+            let datagram = Datagram { is_multicast: true, ..describe(&to, port, passage) };
+            return self.send_to_group(rules, outgoing, &to, group, datagram);
         }
-        if !rules.qp.node.port.reaches(&to.vector) {
+        let Some(arrival) = rules.layout().follow(port, &to.vector) else {
+            let is_abroad = rules.layout().route_abroad(port, &to.vector).is_some();
+            return if is_abroad {
+                self.send_abroad(rules, outgoing, &to)
+            } else {
+                self.drop_unheard(rules, outgoing)
+            };
+        };
+        let path_bits = arrival.path_bits_of(to.vector.lid).unwrap_or_default();
+        let datagram = Datagram { path_bits, ..describe(&to, port, Passage { to: arrival.id, ..passage }) };
+        match self.put_in_lane(rules, outgoing, &to, datagram) {
+            Ok(true) => self.finish(rules, outgoing),
+            Ok(false) => self.drop_unheard(rules, outgoing),
+            Err(snag) => self.meet(snag, rules),
+        }
+    }
+
+    fn send_to_group(
+        &mut self,
+        rules: &mut Rules,
+        outgoing: &Outgoing,
+        to: &Destination,
+        group: Gid,
+        datagram: Datagram,
+    ) -> Step {
+        if to.qpn != Qpn::MULTICAST {
             return self.drop_unheard(rules, outgoing);
         }
+        let FanOut(receivers, served) =
+            self.fan_out.take().unwrap_or_else(|| FanOut(rules.qp.node.receivers(group), 0));
+        for (place, qpn) in receivers.iter().copied().enumerate().skip(served) {
+            let is_blocked = qpn == rules.qp.qpn && rules.qp.blocks_own_multicast;
+            if !is_blocked
+                && let Err(snag) = self.put_in_lane(rules, outgoing, &Destination { qpn, ..*to }, datagram)
+            {
+                self.fan_out = (snag == Snag::Full).then(|| FanOut(receivers.clone(), place));
+                return self.meet(snag, rules);
+            }
+        }
+        if rules.port().is_some_and(|port| port.is_on_network) {
+            self.send_abroad(rules, outgoing, to)
+        } else {
+            self.drop_unheard(rules, outgoing)
+        }
+    }
+
+    fn send_abroad(&mut self, rules: &mut Rules, outgoing: &Outgoing, to: &Destination) -> Step {
+        if crate::wire::send_datagrams(rules, to).is_some() {
+            Step::Moved
+        } else {
+            self.drop_unheard(rules, outgoing)
+        }
+    }
+
+    /// Returns false if the datagram is lost.
+    #[inline]
+    fn put_in_lane(
+        &mut self,
+        rules: &mut Rules,
+        outgoing: &Outgoing,
+        to: &Destination,
+        datagram: Datagram,
+    ) -> Result<bool, Snag> {
         // No verdict is awaited, so this is where a lane that was let go of is noticed.
         self.collect(to.qpn, rules);
-        let snag = match self.lanes.get(to.qpn).map(|lane| lane.send_datagram(rules, outgoing, &to)) {
-            Some(Ok(())) => return self.finish(rules, outgoing),
-            Some(Err(snag)) => snag,
-            None => match self.open_datagram_lane(rules, to.qpn) {
-                Some(Ok(())) => return Step::Moved,
-                Some(Err(snag)) => snag,
-                None => return self.drop_unheard(rules, outgoing),
-            },
-        };
-        if let Snag::Fails(status) = snag {
-            return self.doom(rules, status);
+        let opened =
+            if self.lanes.get(to.qpn).is_some() { Ok(()) } else { self.open_datagram_lane(rules, to.qpn) };
+        let sent = opened.and_then(|()| match self.lanes.get(to.qpn) {
+            Some(lane) => lane.send_datagram(rules, outgoing, to, datagram).map(|()| true),
+            None => Ok(false),
+        });
+        if sent != Err(Snag::Full) {
+            return sent;
         }
         let shut_out = || self.shut_out_since.get_or_insert_with(Instant::now).elapsed();
         let waited = self.lanes.get(to.qpn).map_or_else(shut_out, Outbound::time_full);
-        if waited < DATAGRAM_PATIENCE { self.pause(rules) } else { self.drop_unheard(rules, outgoing) }
+        if waited < DATAGRAM_PATIENCE { sent } else { Ok(false) }
     }
 
-    /// None if no QP of that number would hear.
-    fn open_datagram_lane(&mut self, rules: &Rules, to: Qpn) -> Option<Result<(), Snag>> {
-        let target = rules.qp.node.find_target(to).ok()??;
-        let intake = target.intake().filter(|intake| intake.hears(&rules.sender()))?;
-        Some(Outbound::open(rules, &target.peer, &intake).map(|lane| {
-            self.lanes.insert(to, lane);
+    /// It opens none if no QP of that number would hear.
+    fn open_datagram_lane(&mut self, rules: &Rules, to: Qpn) -> Result<(), Snag> {
+        let Ok(Some(target)) = rules.qp.node.find_target(to) else { return Ok(()) };
+        if let Some(intake) = target.intake().filter(|intake| intake.hears(&rules.sender())) {
+            self.lanes.insert(to, Outbound::open(rules, &target.peer, &intake, None)?);
             self.shut_out_since = None;
-        }))
+        }
+        Ok(())
+    }
+
+    fn meet(&mut self, snag: Snag, rules: &mut Rules) -> Step {
+        match snag {
+            Snag::Full => self.pause(rules),
+            Snag::Fails(status) => self.doom(rules, status),
+        }
     }
 
     pub fn close_idle_lanes(&mut self, rules: &mut Rules) {
@@ -59,5 +135,18 @@ impl Transmitter {
             }
         }
         self.transmit(rules, None);
+    }
+}
+
+#[inline]
+fn describe(to: &Destination, port: &Port, passage: Passage) -> Datagram {
+    Datagram {
+        qkey: to.qkey,
+        service_level: grh::arrival_level(port, to.vector.service_level, to.vector.global.as_ref()),
+        has_grh: to.vector.global.is_some(),
+        is_multicast: false,
+        passage,
+        source_lid: port.lid_with(to.vector.source_path_bits),
+        path_bits: 0,
     }
 }

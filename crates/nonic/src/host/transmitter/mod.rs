@@ -10,6 +10,7 @@ use nonic_os::doorbell::Heard;
 use nonic_os::span::Spans;
 use nonic_proto::{Qpn, Transport};
 
+use self::datagram::FanOut;
 use super::by_qpn::ByQpn;
 use super::end::End;
 use super::lane::Release;
@@ -32,6 +33,7 @@ pub struct Transmitter {
     target: Option<Target>,
     lanes: ByQpn<Outbound>,
     cursor: Cursor,
+    fan_out: Option<FanOut>,
     /// The lane whose verdicts the next send is waiting for.
     waiting_on: Option<Qpn>,
     silence: Option<Silence>,
@@ -96,6 +98,11 @@ impl Transmitter {
         if let Some((_, lane)) = self.lanes.current().filter(|_| !self.has_closed_lane) {
             lane.take_receipt(consumed, reply, rules);
         }
+    }
+
+    pub fn cut_lanes(&mut self, rules: &mut Rules) {
+        self.lanes.current().into_iter().for_each(|(_, lane)| lane.cut());
+        self.collect_all(rules);
     }
 
     pub fn forget_dead_peer(&mut self) {
@@ -181,7 +188,7 @@ impl Transmitter {
     /// The send is done, and nothing is ahead of it.
     #[inline]
     fn finish(&mut self, rules: &mut Rules, outgoing: &Outgoing) -> Step {
-        self.cursor = Cursor::default();
+        (self.cursor, self.fan_out) = (Cursor::default(), None);
         rules.issue(outgoing);
         rules.complete_oldest();
         Step::Moved

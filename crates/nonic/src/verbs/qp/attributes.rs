@@ -1,13 +1,13 @@
 //! A QP's states and attributes, and which changes are legal.
 
 use nonic_os::Errno;
+use nonic_proto::subnet::{DeviceIndex, Layout, Port};
 use nonic_proto::{AckTimeout, Mtu, Psn, QKey, Qpn, RetryCount, RnrRetry, RnrTimer, Transport};
 
 use crate::error::{Error, Result, require};
 use crate::limits;
-use crate::verbs::address::AddressVector;
+use crate::verbs::address::{self, AddressVector};
 use crate::verbs::key_table::Access;
-use crate::verbs::port::Port;
 
 /// The numbers are those of libibverbs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -117,7 +117,7 @@ impl Change {
         &self,
         old: &Attributes,
         transport: Transport,
-        port: &Port,
+        (layout, device): (&Layout, DeviceIndex),
     ) -> Result<Attributes> {
         let mut new = *old;
         macro_rules! take {
@@ -132,7 +132,7 @@ impl Change {
             MAX_QP_RD_ATOMIC => initiator_depth, MAX_DEST_RD_ATOMIC => responder_resources, DEST_QPN => peer
         );
         self.check_mask(old.state, new.state, transport)?;
-        self.check_values(old.state, &new, port)?;
+        self.check_values(old.state, &new, layout.port_of(device, new.port))?;
         Ok(if new.state == State::Reset { Attributes::default() } else { new })
     }
 
@@ -156,17 +156,21 @@ impl Change {
         }
     }
 
-    fn check_values(&self, from: State, new: &Attributes, port: &Port) -> Result<()> {
+    fn check_values(&self, from: State, new: &Attributes, port: Option<&Port>) -> Result<()> {
         let sets = |flag| self.mask.contains(flag);
         require(
             !sets(Mask::CUR_STATE) || self.assumed_state == from,
             "the QP is not in the state given as current",
         )?;
-        require(!sets(Mask::PORT) || new.port == Port::NUMBER, "the device has no such port")?;
-        require(new.pkey_index == 0, "the P_Key index is past the table")?;
+        require(!sets(Mask::PORT) || port.is_some(), "the device has no such port")?;
+        require(usize::from(new.pkey_index) < Port::PKEY_TABLE_LEN, "the P_Key index is past the table")?;
         let depth = new.initiator_depth.max(new.responder_resources);
         require(depth <= limits::OUTSTANDING_READS, "more outstanding reads than the device allows")?;
-        if sets(Mask::AV) { port.check(&new.vector) } else { Ok(()) }
+        let Some(port) = port.filter(|_| sets(Mask::AV) || sets(Mask::PORT) && from == State::Sqd) else {
+            return Ok(());
+        };
+        require(new.vector.port == new.port, "the address names another port than the QP's")?;
+        address::check(port, &new.vector)
     }
 }
 
@@ -195,7 +199,7 @@ fn masks(transport: Transport, from: State, to: State) -> Option<(Mask, Mask)> {
         (Rts | Sqd, Rts) => (M::empty(), live | M::CUR_STATE),
         (Rts, Sqd) => (M::empty(), M::EN_SQD_ASYNC_NOTIFY),
         (Sqd, Sqd) => {
-            let port = if transport == Transport::Rc { M::PORT } else { M::empty() };
+            let port = if transport.is_reliable() { M::PORT } else { M::empty() };
             (M::empty(), port | M::PKEY_INDEX | sending | live | M::AV | M::MAX_DEST_RD_ATOMIC)
         }
         (Sqe, Rts) => (M::empty(), M::CUR_STATE | M::ACCESS_FLAGS | M::QKEY),
@@ -213,7 +217,7 @@ fn known_to(transport: Transport) -> Mask {
         | M::MAX_DEST_RD_ATOMIC;
     let connection = M::ACCESS_FLAGS | M::AV | M::PATH_MTU | M::DEST_QPN | M::RQ_PSN | M::PATH_MIG_STATE;
     match transport {
-        Transport::Rc => M::all() - M::QKEY,
+        Transport::Rc | Transport::Xrc => M::all() - M::QKEY,
         Transport::Uc => M::all() - M::QKEY - reliability,
         Transport::Ud => M::all() - connection - reliability,
     }

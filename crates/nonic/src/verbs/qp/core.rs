@@ -5,17 +5,20 @@ use std::sync::Arc;
 use nonic_agent::messages::EndId;
 use nonic_os::Errno;
 use nonic_os::biased::{BiasedGuard, BiasedMutex};
+use nonic_proto::subnet::{DeviceIndex, Layout};
 use nonic_proto::{Qpn, Transport};
 
 use super::QpOptions;
 use super::attributes::{Change, Mask, State};
 use super::intake::Intake;
+use super::placement::Placement;
 use super::rules::{Queues, Rules};
 use crate::error::{Error, Result, require};
 use crate::link::{Parting, QpLink};
 use crate::node::{Node, QpNumber};
 use crate::verbs::context::{AsyncKind, Pd, PdNumber, Reporter};
 use crate::verbs::cq::CqCore;
+use crate::verbs::multicast::Attachments;
 use crate::verbs::srq::SrqCore;
 
 /// Tells a QP from every other that its process has had. It is never zero.
@@ -29,8 +32,11 @@ pub struct QpCore {
     /// Its place in the process's table of QPs.
     pub index: u32,
     pub transport: Transport,
+    pub device: DeviceIndex,
     pub pd: PdNumber,
     pub signal_all: bool,
+    pub blocks_own_multicast: bool,
+    pub attachments: Attachments,
     pub send_cq: Arc<CqCore>,
     pub receive_cq: Arc<CqCore>,
     pub srq: Option<Arc<SrqCore>>,
@@ -56,7 +62,7 @@ pub enum Author {
 
 impl QpCore {
     pub fn new(pd: &Pd, options: &QpOptions, number: &QpNumber) -> Self {
-        let queues = Queues::new(options.capacities);
+        let queues = Queues::new(options.capacities, pd.node().layout());
         let locked = Locked {
             queues,
             link: QpLink::default(),
@@ -70,7 +76,10 @@ impl QpCore {
             serial: number.serial,
             index: number.index,
             transport: options.transport,
+            device: pd.context().device().index(),
             pd: pd.number(),
+            blocks_own_multicast: options.blocks_own_multicast,
+            attachments: Attachments::default(),
             signal_all: options.signal_all,
             send_cq: options.send_cq.core.clone(),
             receive_cq: options.receive_cq.core.clone(),
@@ -104,14 +113,20 @@ impl QpCore {
         let mut locked = if stops { self.lock_caught_up() } else { self.lock() };
         require(!locked.is_destroyed, "the QP has been destroyed")?;
         let old = locked.queues.attributes;
-        let new = change.applied_to(&old, self.transport, &self.node.port)?;
+        let layout = locked.queues.layout.clone();
+        let new = change.applied_to(&old, self.transport, (&layout, self.device))?;
+        if !stops {
+            self.node.check_usable(self.device)?;
+        }
         if author == Author::User {
             locked.check_spares_handshake(old.state, new.state)?;
         }
         let is_draining = old.state == State::Sqd && locked.queues.sends.started > 0;
         require(!is_draining || !new.state.receives(), "the send queue is still draining")?;
-        if change.mask.intersects(Mask::AV | Mask::DEST_QPN) {
-            locked.link.connect(self, &new)?;
+        if let Some(port) = layout.port_of(self.device, new.port)
+            && change.mask.intersects(Mask::AV | Mask::DEST_QPN)
+        {
+            locked.link.connect(self, port, &new)?;
         }
         match new.state {
             State::Reset => locked.reset(self, Parting::Silent),
@@ -119,13 +134,24 @@ impl QpCore {
             _ => {
                 locked.queues.attributes = new;
                 locked.publish(self);
-                locked.drive(self, QpLink::transmit);
             }
         }
         Ok(())
     }
 
+    pub fn adopt_layout(self: &Arc<Self>, layout: &Arc<Layout>) {
+        let mut locked = self.lock();
+        locked.drive(self, QpLink::catch_up);
+        locked.queues.layout = layout.clone();
+        match locked.queues.attributes.state {
+            State::Reset | State::Error => {}
+            _ if layout.device_guid(self.device).is_none() => locked.fail(self),
+            _ => locked.publish(self),
+        }
+    }
+
     pub fn destroy(self: &Arc<Self>) {
+        self.detach_all();
         let mut locked = self.lock();
         locked.drive(self, QpLink::catch_up);
         locked.reset(self, Parting::LeavesLastWord);
@@ -134,7 +160,7 @@ impl QpCore {
     }
 
     /// What has arrived would have been dealt with by now, on an adapter.
-    pub(super) fn lock_caught_up(self: &Arc<Self>) -> BiasedGuard<'_, Locked> {
+    pub fn lock_caught_up(self: &Arc<Self>) -> BiasedGuard<'_, Locked> {
         self.node.catch_up_with_wire();
         let mut locked = self.lock();
         locked.drive(self, QpLink::catch_up);
@@ -179,7 +205,7 @@ impl Locked {
     #[inline(never)]
     fn settle(&mut self, qp: &Arc<QpCore>) {
         if self.queues.is_halted() {
-            let is_send_side = qp.transport != Transport::Rc && self.queues.has_only_send_fault();
+            let is_send_side = !qp.transport.is_reliable() && self.queues.has_only_send_fault();
             if is_send_side {
                 self.link.stop_sending(qp);
                 self.queues.attributes.state = State::Sqe;
@@ -226,6 +252,7 @@ impl Locked {
         self.queues.intake = None;
         self.link.stop(&mut Rules { qp, queues: &mut self.queues }, parting);
         self.link = QpLink::default();
+        Rules { qp, queues: &mut self.queues }.move_to(Placement::default());
         qp.send_cq.purge(qp.qpn);
         qp.receive_cq.purge(qp.qpn);
         self.queues.sends.seat.into_iter().for_each(|seat| qp.send_cq.vacate(seat));
@@ -233,9 +260,15 @@ impl Locked {
     }
 
     fn publish(&mut self, qp: &Arc<QpCore>) {
-        let intake = Intake::of(qp, self.queues.life, &self.queues.attributes, self.link.wire.is_some());
-        let before = std::mem::replace(&mut self.queues.intake, intake);
-        self.link.publish(qp, &self.queues.attributes, before, intake);
+        let mut rules = Rules { qp, queues: &mut self.queues };
+        let passage = rules.passage();
+        rules.place(self.link.wire.is_some());
+        let (intake, has_moved) = (Intake::of(&rules), rules.passage() != passage);
+        let before = std::mem::replace(&mut rules.queues.intake, intake);
+        self.drive(qp, |link, rules| {
+            link.publish(rules, before, has_moved);
+            link.transmit(rules);
+        });
     }
 
     fn check_spares_handshake(&self, from: State, to: State) -> Result<()> {

@@ -3,14 +3,16 @@
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use nonic_proto::subnet::Passage;
 use nonic_proto::{Mtu, Nak, Psn, Qpn, Transport};
 
-use super::attributes::{Attributes, State};
-use super::{QpCore, QpSerial};
+use super::QpSerial;
+use super::attributes::State;
+use super::rules::Rules;
 use crate::verbs::completion::Status;
 use crate::verbs::context::PdNumber;
 use crate::verbs::key_table::{Access, Claim};
-use crate::verbs::work::{Message, Operation};
+use crate::verbs::work::{Atomic, Message, Operation};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Intake {
@@ -22,6 +24,8 @@ pub struct Intake {
     pub peer: Qpn,
     pub psn: Psn,
     pub mtu: Mtu,
+    /// That of its own packets.
+    pub passage: Passage,
     pub access: Access,
     pub has_read_resources: bool,
     /// It is in RTR, where the first message raises an event.
@@ -47,6 +51,7 @@ pub struct Sender {
     /// The PSN that it started from.
     pub psn: Psn,
     pub mtu: Mtu,
+    pub passage: Passage,
 }
 
 impl From<Nak> for Status {
@@ -61,31 +66,38 @@ impl From<Nak> for Status {
 
 impl Intake {
     /// A connected QP that has the wrong address for its peer hears nothing from it.
-    pub(super) fn of(qp: &QpCore, life: Life, attributes: &Attributes, is_on_wire: bool) -> Option<Self> {
-        let is_addressed =
-            is_on_wire || !qp.transport.is_connected() || qp.node.port.reaches(&attributes.vector);
-        (attributes.state.receives() && is_addressed).then_some(Self {
+    pub(super) fn of(rules: &Rules) -> Option<Self> {
+        let (qp, attributes) = (rules.qp, rules.attributes());
+        attributes.state.receives().then_some(Self {
             qpn: qp.qpn,
             serial: qp.serial,
-            life,
+            life: rules.queues.life,
             transport: qp.transport,
             pd: qp.pd,
             peer: attributes.peer,
             psn: attributes.receive_psn,
             mtu: attributes.mtu,
+            passage: rules.passage()?,
             access: attributes.access & Access::REMOTE,
             has_read_resources: attributes.responder_resources > 0,
             awaits_peer: attributes.state == State::Rtr && qp.transport.is_connected(),
         })
     }
 
-    /// Whether it takes any notice of `sender`.
+    /// Whether it takes any notice of `sender`. Each datagram has a passage of its own.
     pub fn hears(&self, sender: &Sender) -> bool {
+        self.expects(sender)
+            && (self.transport == Transport::Ud || self.passage.pkey.admits(sender.passage.pkey))
+    }
+
+    /// Whether it would, but for their P_Keys.
+    pub fn expects(&self, sender: &Sender) -> bool {
+        let is_peer = self.peer == sender.qpn && self.passage.faces(sender.passage);
         self.transport == sender.transport
             && match self.transport {
-                Transport::Rc => self.peer == sender.qpn && self.psn == sender.psn,
+                Transport::Rc | Transport::Xrc => is_peer && self.psn == sender.psn,
                 // The first packet of a message sets the sequence anew.
-                Transport::Uc => self.peer == sender.qpn,
+                Transport::Uc => is_peer,
                 Transport::Ud => true,
             }
     }
@@ -103,6 +115,7 @@ impl Intake {
             Operation::Send(_) => return Ok(None),
             Operation::Write(remote, _) => (remote, Access::REMOTE_WRITE),
             Operation::Read(remote) => (remote, Access::REMOTE_READ),
+            Operation::Atomic(remote, Atomic::Write(_)) => (remote, Access::REMOTE_WRITE),
             Operation::Atomic(remote, _) => (remote, Access::REMOTE_ATOMIC),
         };
         let is_misaligned =

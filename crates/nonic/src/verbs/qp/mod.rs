@@ -3,6 +3,7 @@
 pub mod attributes;
 mod core;
 pub mod intake;
+mod placement;
 pub mod requester;
 pub mod responder;
 pub mod rules;
@@ -10,8 +11,9 @@ pub mod send_queue;
 
 use std::sync::Arc;
 
+use nonic_os::Errno;
 use nonic_os::biased::BiasedGuard;
-use nonic_proto::{Qpn, Transport};
+use nonic_proto::{Gid, Lid, Qpn, Transport};
 
 use self::attributes::{Attributes, Change, State};
 use self::core::Locked;
@@ -20,7 +22,7 @@ use super::context::{Cookie, Pd};
 use super::cq::Cq;
 use super::srq::Srq;
 use super::work::{SendRequest, Sge};
-use crate::error::{Result, require};
+use crate::error::{Error, Result, require};
 use crate::limits;
 
 /// Adapters round a send queue's entries up, and programs use the inline room that this leaves.
@@ -56,6 +58,8 @@ pub struct QpOptions {
     pub srq: Option<Arc<Srq>>,
     pub capacities: Capacities,
     pub signal_all: bool,
+    /// It gets no copy of what it sends to a group that it is attached to.
+    pub blocks_own_multicast: bool,
     pub cookie: Cookie,
 }
 
@@ -68,7 +72,7 @@ pub struct Qp {
 
 impl Qp {
     pub fn new(pd: &Arc<Pd>, mut options: QpOptions) -> Result<Self> {
-        pd.node().check_not_inherited()?;
+        pd.context().device().check_usable()?;
         let is_own = |context| Arc::ptr_eq(context, pd.context());
         let are_cqs_own = is_own(options.send_cq.context()) && is_own(options.receive_cq.context());
         require(are_cqs_own, "a CQ belongs to another context")?;
@@ -104,6 +108,27 @@ impl Qp {
             is_draining: attributes.state == State::Sqd && locked.queues.sends.started > 0,
             ..attributes
         })
+    }
+
+    /// Has a UD QP receive what is sent to `group`. The LID counts only on InfiniBand.
+    pub fn attach(&self, group: Gid, lid: Lid) -> Result<()> {
+        self.core.attach(group, lid)
+    }
+
+    pub fn detach(&self, group: Gid, lid: Lid) -> Result<()> {
+        self.core.node.check_not_inherited()?;
+        self.core.detach(group, lid)
+    }
+
+    /// Gives EBUSY while it is attached to a group. Dropping it anyway detaches it.
+    pub fn check_unused(&self) -> Result<()> {
+        self.core.node.check_not_inherited()?;
+        let is_unused = self.core.attachments.is_empty();
+        if is_unused {
+            Ok(())
+        } else {
+            Err(Error::new(Errno::BUSY, "the QP is attached to a multicast group"))
+        }
     }
 
     /// Begins a list of sends, which start when the batch is dropped.

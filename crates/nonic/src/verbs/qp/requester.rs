@@ -41,7 +41,13 @@ impl Rules<'_> {
     #[inline]
     pub fn sender(&self) -> Sender {
         let (qp, attributes) = (self.qp, &self.queues.attributes);
-        Sender { qpn: qp.qpn, transport: qp.transport, psn: attributes.send_psn, mtu: attributes.mtu }
+        Sender {
+            qpn: qp.qpn,
+            transport: qp.transport,
+            psn: attributes.send_psn,
+            mtu: attributes.mtu,
+            passage: self.passage().unwrap_or_default(),
+        }
     }
 
     /// The send that the link is to work on, until it calls `issue`. Binds and invalidations are
@@ -145,6 +151,11 @@ impl Rules<'_> {
 
     #[inline]
     pub fn complete_oldest(&mut self) {
+        if let Some(&SendEntry { work: Work::Transfer(operation), length, .. }) =
+            self.queues.sends.entries.front()
+        {
+            self.count_request(operation, length);
+        }
         self.retire_oldest(Status::Success);
     }
 

@@ -7,8 +7,10 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
 
+use nonic_agent::counters::Counter;
 use nonic_os::span::{Span, Spans};
-use nonic_proto::{Nak, QKey, Refusal, Transport};
+use nonic_proto::subnet::Passage;
+use nonic_proto::{Lid, Nak, QKey, Refusal};
 
 use super::intake::{Intake, Sender};
 use super::rules::Rules;
@@ -16,6 +18,7 @@ use crate::limits;
 use crate::verbs::completion::{Completion, Opcode, Status};
 use crate::verbs::context::{AsyncKind, PdNumber};
 use crate::verbs::cq::Entry;
+use crate::verbs::grh::GRH_BYTES;
 use crate::verbs::key_table::Access;
 use crate::verbs::keys::Pass;
 use crate::verbs::work::{self, Atomic, Message, Operation, Sge, Tag};
@@ -42,6 +45,12 @@ pub struct Datagram {
     pub qkey: QKey,
     pub service_level: u8,
     pub has_grh: bool,
+    /// It is for any port that it can reach.
+    pub is_multicast: bool,
+    pub passage: Passage,
+    pub source_lid: Lid,
+    /// Which of the receiving port's LIDs it was sent to.
+    pub path_bits: u8,
 }
 
 /// How the responder's user learns of a fault.
@@ -87,9 +96,8 @@ impl Rules<'_> {
         spans: &mut Spans<'p>,
     ) -> Result<(), Refusal> {
         let (message, intake) = (&part.message, self.intake().ok_or(Refusal::Dropped)?);
-        let has_wrong_qkey =
-            part.datagram.is_some_and(|datagram| datagram.qkey != self.queues.attributes.qkey);
-        if has_wrong_qkey || !part.is_first && !self.queues.arrival.is_wanted {
+        let is_stray = part.datagram.is_some_and(|datagram| !self.takes_datagram(&datagram, intake.passage));
+        if is_stray || !part.is_first && !self.queues.arrival.is_wanted {
             return Err(Refusal::Dropped);
         }
         match intake.admit(sender, message) {
@@ -103,7 +111,7 @@ impl Rules<'_> {
         // On a wire, only a WRITE's last packet shows that it needs a receive.
         self.queues.arrival.is_wanted = true;
         if message.operation.takes_receive() && !self.take_receive() {
-            self.queues.arrival.is_wanted = self.qp.transport == Transport::Rc;
+            self.queues.arrival.is_wanted = self.qp.transport.is_reliable();
             return Err(if self.queues.arrival.is_wanted { Refusal::NotReady } else { Refusal::Dropped });
         }
         if matches!(message.operation, Operation::Send(_)) {
@@ -111,6 +119,21 @@ impl Rules<'_> {
         } else {
             Ok(())
         }
+    }
+
+    #[inline]
+    fn takes_datagram(&self, datagram: &Datagram, own: Passage) -> bool {
+        let Passage { from, to, pkey } = datagram.passage;
+        let violation = match () {
+            () if to != own.from && !(datagram.is_multicast && self.layout().connects(from, own.from)) => {
+                return false;
+            }
+            () if !own.pkey.admits(pkey) => Counter::PKeyViolations,
+            () if datagram.qkey != self.queues.attributes.qkey => Counter::QKeyViolations,
+            () => return true,
+        };
+        self.qp.node.count_violation(own.from, violation);
+        false
     }
 
     #[inline(always)]
@@ -160,7 +183,7 @@ impl Rules<'_> {
             queues.arrival.receive = match &self.qp.srq {
                 None => queues.receives.take(&mut queues.arrival.sges),
                 Some(srq) => {
-                    let begins_to_wait = self.qp.transport == Transport::Rc && !queues.awaits_srq;
+                    let begins_to_wait = self.qp.transport.is_reliable() && !queues.awaits_srq;
                     let receive = srq.take(&mut queues.arrival.sges, begins_to_wait.then_some(self.qp));
                     queues.awaits_srq |= begins_to_wait && receive.is_none();
                     receive
@@ -177,6 +200,10 @@ impl Rules<'_> {
         let word = word.ok_or_else(|| self.refuse_request(Nak::InvalidRequest))?;
         Ok(match atomic {
             Atomic::FetchAdd(addend) => word.fetch_add(addend, SeqCst),
+            Atomic::Write(value) => {
+                word.store(value, SeqCst);
+                0
+            }
             Atomic::CompareSwap { compare, swap } => {
                 word.compare_exchange(compare, swap, SeqCst, SeqCst).unwrap_or_else(|found| found)
             }
@@ -193,6 +220,7 @@ impl Rules<'_> {
         {
             return Err(self.halt(Nak::AccessViolation, ReceiveFault::Completion(Status::WindowBind)));
         }
+        self.count_arrival(message, part.datagram.map_or(0, |_| GRH_BYTES as u32));
         let Some(id) = self.queues.arrival.receive.take_if(|_| message.operation.takes_receive()) else {
             return Ok(());
         };
@@ -205,7 +233,8 @@ impl Rules<'_> {
             length: message.length,
             tag,
             source: sender.qpn,
-            source_lid: qp.node.port.lid(),
+            source_lid: part.datagram.map_or(self.queues.placement.peer_lid, |datagram| datagram.source_lid),
+            path_bits: part.datagram.map_or(0, |datagram| datagram.path_bits),
             service_level: part
                 .datagram
                 .map_or(self.queues.attributes.vector.service_level, |datagram| datagram.service_level),
@@ -238,7 +267,7 @@ impl Rules<'_> {
             Operation::Send(_) => {
                 self.halt(Nak::OperationalError, ReceiveFault::Completion(Status::LocalProtection))
             }
-            Operation::Write(_, Some(_)) if self.qp.transport == Transport::Rc && self.take_receive() => {
+            Operation::Write(_, Some(_)) if self.qp.transport.is_reliable() && self.take_receive() => {
                 self.halt(Nak::AccessViolation, ReceiveFault::Completion(Status::LocalAccess))
             }
             _ => self.refuse_request(Nak::AccessViolation),
@@ -248,7 +277,7 @@ impl Rules<'_> {
     /// The fault is the requester's, so an unreliable QP carries on (specification, 9.9.3.1, class D).
     #[cold]
     pub fn refuse_request(&mut self, nak: Nak) -> Refusal {
-        if self.qp.transport != Transport::Rc {
+        if !self.qp.transport.is_reliable() {
             self.queues.arrival.is_wanted = false;
             return Refusal::Dropped;
         }

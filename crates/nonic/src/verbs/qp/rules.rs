@@ -7,8 +7,11 @@
 
 use std::sync::Arc;
 
+use nonic_proto::subnet::Layout;
+
 use super::attributes::Attributes;
 use super::intake::{Intake, Life};
+use super::placement::Placement;
 use super::responder::{Arrival, ReceiveFault};
 use super::send_queue::SendQueue;
 use super::{Capacities, QpCore};
@@ -25,6 +28,8 @@ pub struct Rules<'a> {
 pub struct Queues {
     pub(super) life: Life,
     pub(super) attributes: Attributes,
+    pub(super) layout: Arc<Layout>,
+    pub(super) placement: Placement,
     /// Present while the QP receives.
     pub(super) intake: Option<Intake>,
     pub(super) sends: SendQueue,
@@ -47,8 +52,10 @@ pub struct HeldEvents {
 }
 
 impl Queues {
-    pub(super) fn new(capacities: Capacities) -> Self {
+    pub(super) fn new(capacities: Capacities, layout: Arc<Layout>) -> Self {
         Self {
+            layout,
+            placement: Placement::default(),
             life: Life::begin(),
             attributes: Attributes::default(),
             intake: None,
@@ -64,12 +71,19 @@ impl Queues {
     }
 
     pub(super) fn reset(&mut self) {
-        *self = Self { held_events: self.held_events.take(), ..Self::new(self.sends.capacities) };
+        *self = Self {
+            held_events: self.held_events.take(),
+            ..Self::new(self.sends.capacities, self.layout.clone())
+        };
     }
 
     #[inline]
     pub(super) fn is_halted(&self) -> bool {
         self.send_fault.is_some() | self.receive_fault.is_some() | self.lost_completion
+    }
+
+    pub fn port_number(&self) -> u8 {
+        self.attributes.port
     }
 
     pub(super) fn has_only_send_fault(&self) -> bool {

@@ -18,6 +18,8 @@ use crate::verbs::work::{self, Destination, Operation, SendFlags, SendRequest, S
 
 pub struct SendQueue {
     pub(super) capacities: Capacities,
+    /// Its port's MTU.
+    pub(super) datagram_bytes: u32,
     /// Not yet complete, oldest first.
     pub(super) entries: VecDeque<SendEntry>,
     /// How many of them the link has sent whole.
@@ -61,6 +63,7 @@ impl SendQueue {
         let (entries, freed, sges, inline, destinations) = Default::default();
         Self {
             capacities,
+            datagram_bytes: 0,
             entries,
             issued: 0,
             started: 0,
@@ -97,7 +100,7 @@ impl SendQueue {
         if qp.signal_all {
             flags |= SendFlags::SIGNALED;
         }
-        let doom = (!is_legal_length(work, length, qp)).then_some(Status::LocalLength);
+        let doom = (!self.is_legal_length(work, length, qp.transport)).then_some(Status::LocalLength);
         let payload = Payload { slot: slot as u16, sge_count: sges.len() as u8, is_inline };
         self.entries.push_back(SendEntry { id, work, flags, length: length as u32, doom, payload });
         Ok(())
@@ -170,14 +173,14 @@ impl SendQueue {
     pub fn destination(&self, payload: Payload) -> &Destination {
         &self.destinations[usize::from(payload.slot)]
     }
-}
 
-#[inline]
-fn is_legal_length(work: Work, length: u64, qp: &QpCore) -> bool {
-    match work {
-        Work::Transfer(Operation::Atomic(..)) => length == 8,
-        _ if qp.transport.is_connected() => length <= limits::MESSAGE_BYTES.into(),
-        _ => length <= qp.node.port.mtu().bytes().into(),
+    #[inline]
+    fn is_legal_length(&self, work: Work, length: u64, transport: Transport) -> bool {
+        match work {
+            Work::Transfer(Operation::Atomic(..)) => length == 8,
+            _ if transport.is_connected() => length <= limits::MESSAGE_BYTES.into(),
+            _ => length <= self.datagram_bytes.into(),
+        }
     }
 }
 

@@ -35,6 +35,7 @@ impl Member {
             srq: None,
             capacities,
             signal_all: false,
+            blocks_own_multicast: false,
             cookie: cookie(),
         }
     }

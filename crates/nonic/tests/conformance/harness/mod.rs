@@ -98,7 +98,7 @@ pub struct Member {
 impl Member {
     fn join(settings: Settings) -> Self {
         let device = until("the fabric's agent", || {
-            if let Ok(agent) = Agent::bind(settings.fabric_id().unwrap()) {
+            if let Ok(agent) = Agent::bind(settings.fabric_id()) {
                 thread::spawn(move || agent.run(AGENT_IDLE));
             }
             match Device::open(&settings) {
@@ -135,32 +135,32 @@ impl Member {
         WatchedCq { cq: Cq::new(&self.context, options).unwrap(), channel, cookie }
     }
 
-    pub fn port(&self) -> &Port {
-        self.device.port()
+    pub fn port(&self) -> Port {
+        self.device.port(1).unwrap()
     }
 
     pub fn ip(&self) -> IpAddr {
-        self.port().gids()[1].to_ip()
+        self.port().gids[1].to_ip()
     }
 
     /// The plainest address that the link allows.
     pub fn vector_to(&self, peer: &Member) -> AddressVector {
         let vector = self.global_vector_to(peer, 1);
-        AddressVector { global: vector.global.filter(|_| self.port().link() != Link::InfiniBand), ..vector }
+        AddressVector { global: vector.global.filter(|_| self.port().is_ethernet()), ..vector }
     }
 
     /// From this port's GID at `index` to the peer's.
     pub fn global_vector_to(&self, peer: &Member, index: u8) -> AddressVector {
-        let destination = peer.port().gids()[usize::from(index)];
+        let destination = peer.port().gids[usize::from(index)];
         let route = GlobalRoute { destination, source_index: index, hop_limit: 64, ..GlobalRoute::default() };
-        AddressVector { port: 1, lid: peer.port().lid(), global: Some(route), ..AddressVector::default() }
+        AddressVector { port: 1, lid: peer.port().lid, global: Some(route), ..AddressVector::default() }
     }
 
     /// A route to a GID that no port has.
     pub fn route_to_nobody(&self) -> GlobalRoute {
         match self.settings.net {
             Net::Off => GlobalRoute {
-                destination: Gid::link_local(Guid(self.port().guid().0 ^ 1)),
+                destination: Gid::link_local(Guid(self.port().guid.0 ^ 1)),
                 ..GlobalRoute::default()
             },
             _ => GlobalRoute { destination: new_address().into(), source_index: 1, ..GlobalRoute::default() },
@@ -168,7 +168,7 @@ impl Member {
     }
 
     pub fn vector_to_nobody(&self) -> AddressVector {
-        let global = (self.port().link() != Link::InfiniBand).then(|| self.route_to_nobody());
+        let global = (self.port().is_ethernet()).then(|| self.route_to_nobody());
         AddressVector { port: 1, lid: Lid(0x1234), global, ..AddressVector::default() }
     }
 

@@ -38,6 +38,7 @@ impl Puppet {
             service: Service { space: Some(PortSpace::Tcp), port },
             guid: Guid(1),
             gids: [self.address.into(), self.device.into()],
+            pkey: PKey::DEFAULT,
             traffic_class: 0,
             mtu: Mtu::B512,
             ack_timeout: AckTimeout::new(19).unwrap(),

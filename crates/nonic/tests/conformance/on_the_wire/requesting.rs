@@ -133,7 +133,7 @@ fn a_path_that_cannot_work_is_refused_at_once() {
     let from_first_gid = AddressVector { global: Some(link_local), ..puppet.vector() };
     assert_refused(to_rtr(from_first_gid, Mtu::B1024), Errno::NETUNREACH);
     assert_refused(AddressHandle::new(&qp.pd, from_first_gid), Errno::NETUNREACH);
-    let fits = qp.port().mtu() == Mtu::B4096;
+    let fits = qp.port().mtu == Mtu::B4096;
     assert_eq!(errno(to_rtr(puppet.vector(), Mtu::B4096)), (!fits).then_some(Errno::INVAL));
 }
 

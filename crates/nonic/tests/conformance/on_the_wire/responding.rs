@@ -295,7 +295,7 @@ fn what_arrived_before_a_qp_was_destroyed_is_acknowledged() {
 #[test]
 fn a_datagram_longer_than_the_ports_mtu_is_dropped() {
     let (puppet, qp) = Puppet::with_qp(Ud, |_| {});
-    let mtu = qp.port().mtu().bytes() as usize;
+    let mtu = qp.port().mtu.bytes() as usize;
     let (target, body) =
         (qp.buffer(GRH_BYTES + mtu), Body::Datagram { source: PUPPET_QPN, qkey: QKEY, immediate: None });
     qp.receive(0, [target.all()]);
@@ -319,7 +319,7 @@ fn a_qp_that_stops_acknowledges_what_asked_for_no_ack() {
 fn memory_that_keeps_changing_can_be_read() {
     let (near, far) = (member(), member());
     let patient =
-        |path: &mut Attributes| (path.mtu, path.timeout) = (near.port().mtu(), AckTimeout::new(17).unwrap());
+        |path: &mut Attributes| (path.mtu, path.timeout) = (near.port().mtu, AckTimeout::new(17).unwrap());
     let (own, theirs, is_done) = (near.buffer(64 * KIB), far.buffer(64 * KIB), AtomicBool::new(false));
     let (a, _b) = connect_with(near.endpoint(Rc), far.endpoint(Rc), patient);
     std::thread::scope(|scope| {

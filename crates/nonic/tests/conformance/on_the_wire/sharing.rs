@@ -62,7 +62,7 @@ fn packets_for_different_processes_come_from_different_ports() {
 fn a_port_that_is_taken_is_refused_with_its_likely_holder() {
     let holder = member();
     let open = |settings: &nonic::settings::Settings| {
-        let agent = Agent::bind(settings.fabric_id().unwrap()).unwrap();
+        let agent = Agent::bind(settings.fabric_id()).unwrap();
         std::thread::spawn(move || agent.run(Duration::from_secs(5)));
         let error = Device::open(settings).err().unwrap();
         assert_eq!(error.errno(), Errno::ADDRINUSE);

@@ -1,13 +1,16 @@
 //! What a user can choose, and the `NONIC_*` variables that carry it into a program.
 
+mod topology;
+
 use std::fmt;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use nonic_agent::FabricId;
+use nonic_agent::{Attachment, Blueprint, FabricId};
+use nonic_proto::subnet::{DeviceIndex, LinkLayer, Wish};
 
-use crate::wire::Attachment;
+pub use self::topology::{Number, Subnets};
 
 /// The names of the environment variables.
 pub mod variable {
@@ -15,6 +18,11 @@ pub mod variable {
     pub const LINK: &str = "NONIC_LINK";
     pub const NET: &str = "NONIC_NET";
     pub const DEVICE_NAME: &str = "NONIC_DEVICE_NAME";
+    pub const DEVICES: &str = "NONIC_DEVICES";
+    pub const PORTS: &str = "NONIC_PORTS";
+    pub const LMC: &str = "NONIC_LMC";
+    pub const SUBNETS: &str = "NONIC_SUBNETS";
+    pub const NO_PATHS: &str = "NONIC_NO_PATHS";
     pub const TWO_COPY: &str = "NONIC_TWO_COPY";
     pub const NO_PTRACER: &str = "NONIC_NO_PTRACER";
     pub const AGENT: &str = "NONIC_AGENT";
@@ -28,7 +36,13 @@ pub struct Settings {
     pub link: Link,
     /// It needs a link other than InfiniBand.
     pub net: Net,
+    /// That of the first device.
     pub device_name: DeviceName,
+    /// For each of these four that is absent, the process takes what the fabric has.
+    pub devices: Option<Number>,
+    pub ports: Option<Number>,
+    pub lmc: Option<Number>,
+    pub subnets: Option<Subnets>,
     /// Never copy straight to or from another process, and let none do so to this one.
     pub two_copy: Switch,
     /// Leave Yama's ptrace restriction as it is.
@@ -46,6 +60,10 @@ impl Settings {
             link: read(variable::LINK)?.unwrap_or(Link::usual_with(&net)),
             net,
             device_name: read(variable::DEVICE_NAME)?.unwrap_or_default(),
+            devices: read(variable::DEVICES)?,
+            ports: read(variable::PORTS)?,
+            lmc: read(variable::LMC)?,
+            subnets: read(variable::SUBNETS)?,
             two_copy: read(variable::TWO_COPY)?.unwrap_or_default(),
             no_ptracer: read(variable::NO_PTRACER)?.unwrap_or_default(),
             agent: std::env::var_os(variable::AGENT).filter(|path| !path.is_empty()).map(PathBuf::from),
@@ -54,15 +72,25 @@ impl Settings {
 
     /// Programs whose devices are of different kinds, or at different addresses, are on different fabrics.
     #[doc(hidden)]
-    pub fn fabric_id(&self) -> crate::error::Result<FabricId> {
-        Attachment::find(self).map(|attachment| self.fabric_at(attachment.as_ref()))
+    pub fn fabric_id(&self) -> FabricId {
+        let fabric = FabricId::new(format!("{}/{}", self.link, self.fabric));
+        match &self.blueprint().attachment {
+            Some(attachment) => fabric.at(attachment),
+            None => fabric,
+        }
     }
 
-    pub(crate) fn fabric_at(&self, attachment: Option<&Attachment>) -> FabricId {
-        let fabric = FabricId::new(format!("{}/{}", self.link, self.fabric));
-        match attachment {
-            Some(attachment) => fabric.at(&attachment.addresses),
-            None => fabric,
+    pub(crate) fn blueprint(&self) -> Blueprint {
+        let [devices, ports, lmc] =
+            [self.devices, self.ports, self.lmc].map(|number| number.map(|number| number.0));
+        Blueprint {
+            layer: if self.link == Link::InfiniBand { LinkLayer::InfiniBand } else { LinkLayer::Ethernet },
+            wish: Wish { devices, ports, lmc, subnets: self.subnets.clone().map(|subnets| subnets.0) },
+            attachment: match &self.net {
+                Net::Off => None,
+                Net::Address(address) => Some(Attachment::Address(*address)),
+                Net::Interface(name) => Some(Attachment::Interface(name.clone())),
+            },
         }
     }
 }
@@ -218,6 +246,20 @@ impl fmt::Display for FabricName {
 /// The name that programs see in the device list.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DeviceName(String);
+
+impl DeviceName {
+    /// Later devices count up from the number that the first one's name ends in.
+    #[doc(hidden)]
+    pub fn of(&self, DeviceIndex(index): DeviceIndex) -> String {
+        if index == 0 {
+            return self.0.clone();
+        }
+        let digits = self.0.bytes().rev().take_while(u8::is_ascii_digit).take(9).count();
+        let (stem, number) = self.0.split_at(self.0.len() - digits);
+        let number = (number.parse().unwrap_or(0) + u32::from(index)).to_string();
+        format!("{}{number}", &stem[..stem.len().min(63 - number.len())])
+    }
+}
 
 impl Default for DeviceName {
     fn default() -> Self {

@@ -1,0 +1,67 @@
+//! The agent as subnet manager: the layout of one run of the fabric, and its ports' counters.
+
+use std::sync::Arc;
+
+use nonic_os::vitals::Vitals;
+use nonic_proto::Guid;
+use nonic_proto::subnet::{Edit, Impossible, Layout, PortId};
+
+use crate::counters::{self, Counters};
+use crate::{Attachment, Blueprint};
+
+type AllCounters = Box<[Counters; PortId::COUNT]>;
+
+pub struct Subnet {
+    blueprint: Blueprint,
+    layout: Arc<Layout>,
+    /// It runs even with no program on it.
+    pub is_kept_up: bool,
+    /// What the processes that have left had counted.
+    departed: AllCounters,
+    /// A sum can fall short for a moment, and a counter must never go back.
+    reported: AllCounters,
+}
+
+impl Subnet {
+    pub fn new(blueprint: Blueprint, guid: Guid) -> Result<Self, Impossible> {
+        let zeroes = Box::new([Counters::default(); PortId::COUNT]);
+        let layout = Arc::new(blueprint.layout(guid)?);
+        Ok(Self { blueprint, layout, is_kept_up: false, departed: zeroes.clone(), reported: zeroes })
+    }
+
+    pub fn layout(&self) -> &Arc<Layout> {
+        &self.layout
+    }
+
+    pub fn attachment(&self) -> Option<&Attachment> {
+        self.blueprint.attachment.as_ref()
+    }
+
+    /// A fabric that was given an interface's only address follows that interface once it is asked to.
+    pub fn admit(&mut self, blueprint: &Blueprint) -> Result<(), Impossible> {
+        blueprint.wish.check_met_by(&self.layout.topology)?;
+        if matches!(blueprint.attachment, Some(Attachment::Interface(_))) {
+            self.blueprint.attachment = blueprint.attachment.clone();
+        }
+        Ok(())
+    }
+
+    pub fn edit(&mut self, edit: Edit) -> Result<(), Impossible> {
+        Arc::make_mut(&mut self.layout).apply(edit)
+    }
+
+    pub fn follow_host(&mut self) {
+        Arc::make_mut(&mut self.layout).host(&self.blueprint.hosting());
+    }
+
+    pub fn keep_counts_of(&mut self, departed: &Vitals) {
+        counters::add_up(departed, &mut self.departed);
+    }
+
+    pub fn count<'a>(&mut self, present: impl Iterator<Item = &'a Vitals>) -> Vec<(PortId, Counters)> {
+        let mut totals = self.departed.clone();
+        present.for_each(|vitals| counters::add_up(vitals, &mut totals));
+        self.reported.iter_mut().zip(*totals).for_each(|(reported, total)| reported.merge(total, u64::max));
+        self.layout.ports().map(|port| (port.id, self.reported[port.id.index()])).collect()
+    }
+}

@@ -1,0 +1,91 @@
+//! What a subnet administrator can be asked.
+
+use super::layout::are_joined;
+use super::{Layout, PKey, Port, PortId, SubnetId};
+use crate::{Gid, Guid, Lid, Mtu};
+
+/// What a path asks of the port that it starts from. Each need that is absent is met.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PathNeeds {
+    pub source: Option<Gid>,
+    pub destination: Option<Gid>,
+    pub subnet: Option<SubnetId>,
+    /// The port is a member of this key's partition, and a full one if the key is.
+    pub pkey: Option<PKey>,
+    pub least_mtu: Option<Mtu>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NodeRecord {
+    pub node_guid: Guid,
+    pub port_guid: Guid,
+    pub lid: Lid,
+    /// The port that was asked about, which also names its device.
+    pub port: PortId,
+    pub ports: u8,
+    pub pkey_table_len: usize,
+}
+
+impl Layout {
+    /// There are none if no device has that GUID.
+    pub fn ports_by_guid(&self, device: Guid) -> impl Iterator<Item = &Port> {
+        let index = self.devices().find(|(_, guid)| *guid == device).map(|(index, _)| index);
+        self.ports().filter(move |port| Some(port.id.device()) == index)
+    }
+
+    #[inline]
+    pub fn port_with_gid(&self, gid: Gid) -> Option<&Port> {
+        let stands_in = || self.ports().next().filter(|first| first.gid_index(gid).is_some());
+        self.ports().find(|port| port.has_gid(gid)).or_else(stands_in)
+    }
+
+    /// The other GIDs by which the same device can be reached, on any of its active ports.
+    pub fn companion_gids(&self, gid: Gid) -> Option<Vec<Gid>> {
+        let device = self.port_with_gid(gid)?.id.device();
+        let ports = self.ports().filter(|port| port.id.device() == device && port.is_active());
+        Some(
+            ports.flat_map(Port::gid_entries).map(|(_, other)| other).filter(|other| *other != gid).collect(),
+        )
+    }
+
+    pub fn active_ports(&self, needs: PathNeeds) -> impl Iterator<Item = &Port> {
+        self.ports().filter(move |port| {
+            let is_member =
+                |wanted: PKey| port.pkeys.iter().any(|own| *own == wanted || *own == wanted.as_full());
+            port.is_active()
+                && needs.source.is_none_or(|gid| self.port_with_gid(gid) == Some(port))
+                && needs.destination.is_none_or(|gid| self.pkey_towards(port, gid).is_some())
+                && needs.subnet.is_none_or(|subnet| subnet == port.subnet)
+                && needs.pkey.is_none_or(is_member)
+                && needs.least_mtu.is_none_or(|mtu| mtu <= port.mtu)
+        })
+    }
+
+    /// The key for a new path: the port's first full-member key that the destination shares, or else a
+    /// limited one. There is none if there is no path. Another host is taken to share them all.
+    pub fn pkey_towards(&self, from: &Port, destination: Gid) -> Option<PKey> {
+        match self.port_with_gid(destination) {
+            Some(to) => from.pick_pkey(|own| are_joined(from, to) && to.pkey_for(own).is_some()),
+            None => from.pick_pkey(|_| from.is_on_network && from.is_active()),
+        }
+    }
+
+    /// Whether the active ports are under more than one subnet manager.
+    pub fn has_several_managers(&self) -> bool {
+        let mut subnets = self.active_ports(PathNeeds::default()).filter(|port| !port.is_ethernet());
+        subnets.next().is_some_and(|first| subnets.any(|other| other.subnet != first.subnet))
+    }
+
+    /// What the manager of `asker`'s subnet knows of the port that has `gid`.
+    pub fn node_record(&self, asker: PortId, gid: Gid) -> Option<NodeRecord> {
+        let port = self.port_with_gid(gid).filter(|port| self.connects(asker, port.id))?;
+        Some(NodeRecord {
+            node_guid: self.device_guid(port.id.device())?,
+            port_guid: port.guid,
+            lid: port.lid,
+            port: port.id,
+            ports: self.topology.ports,
+            pkey_table_len: Port::PKEY_TABLE_LEN,
+        })
+    }
+}

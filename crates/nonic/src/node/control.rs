@@ -1,0 +1,29 @@
+//! The thread that acts on the agent's notices.
+
+use std::sync::Arc;
+
+use nonic_agent::Notices;
+use nonic_agent::messages::{Hint, Notice};
+
+use super::Node;
+use crate::wire::Wire;
+
+impl Node {
+    pub(super) fn follow_notices(self: &Arc<Self>, notices: &Notices) {
+        while let Some(notice) = notices.next() {
+            match notice {
+                Notice::Requested { end, listener, path, offer } => {
+                    self.take_request(end, listener, path, offer)
+                }
+                Notice::Changed { end, phase, event } => self.take_change(end, phase, event),
+                Notice::Complaint(cause) => nonic_os::complain(&cause),
+                Notice::Layout(layout) => self.adopt_layout(layout),
+                Notice::Subnet(subnet, notice) => self.pass_on_notice(subnet, notice),
+                Notice::TargetChanged(..) | Notice::TargetGone(_) | Notice::Misdirected(_) => {}
+                Notice::Mark(mark) => self.agent.hint(&Hint::Reached(mark)),
+            }
+        }
+        self.wire.iter().for_each(Wire::stop_keeping_acks);
+        self.fail_handshakes();
+    }
+}

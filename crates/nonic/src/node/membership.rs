@@ -1,0 +1,114 @@
+//! Joining and leaving a fabric.
+
+use std::os::fd::AsFd;
+use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
+
+use nonic_agent::{Client, Joined, Notices};
+use nonic_os::fork::Origin;
+use nonic_os::mappings::Mappings;
+use nonic_os::segment::Segment;
+use nonic_os::spawn;
+
+use super::{Ids, Node, Subnet};
+use crate::error::{Error, Result};
+use crate::host::{Arena, Host};
+use crate::limits;
+use crate::settings::Settings;
+use crate::verbs::keys::Keys;
+use crate::wire::Wire;
+
+/// The process's place on a fabric. Dropping it leaves, and ends its threads.
+pub struct Membership {
+    pub node: Arc<Node>,
+    notices: Arc<Notices>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Membership {
+    /// Joins the fabric, and starts its agent if it has none.
+    pub fn join(settings: &Settings) -> Result<Arc<Self>> {
+        settings.check_net()?;
+        nonic_os::biased::enable();
+        let (file, arena) = Arena::create()?;
+        let seed = nonic_os::random().map_err(Error::os("get random bytes"))?;
+        let (hand_over, service) = start_service(&arena, (!settings.two_copy.0).then_some(seed))?;
+        if !settings.two_copy.0 && !settings.no_ptracer.0 {
+            nonic_os::access::admit_same_user();
+        }
+        let Joined { client, notices, process, layout } = Client::join(
+            &settings.fabric_id(),
+            &settings.blueprint(),
+            file.as_fd(),
+            settings.agent.as_deref(),
+        )?;
+        let port = layout.first_port();
+        let node = Arc::new(Node {
+            origin: Origin::here(),
+            id: process,
+            wire: port.is_on_network.then(|| Wire::open(&client, port)).transpose()?,
+            agent: client,
+            subnet: Subnet::new(layout),
+            subscriptions: Default::default(),
+            groups: Default::default(),
+            host: Host::new(process, arena, settings.two_copy.0),
+            keys: Keys::new(seed as u16),
+            mappings: Mappings::open(),
+            service: Default::default(),
+            ends: Default::default(),
+            qps: Default::default(),
+            pds: Ids::new(limits::PDS, "PDs"),
+            cqs: Ids::new(limits::CQS, "CQs"),
+            srqs: Ids::new(limits::SRQS, "SRQs"),
+            address_handles: Ids::new(limits::ADDRESS_HANDLES, "address handles"),
+        });
+        _ = hand_over.send(node.clone());
+        let mut membership = Self { node: node.clone(), notices: Arc::new(notices), threads: vec![service] };
+        if node.wire.is_some() {
+            let node = node.clone();
+            let cover =
+                spawn::thread("nonic-wire", move || node.wire.iter().for_each(|wire| wire.cover(&node)));
+            membership.threads.push(cover.map_err(Error::os("start the wire's thread"))?);
+        }
+        let notices = membership.notices.clone();
+        let control = spawn::thread("nonic-control", move || node.follow_notices(&notices));
+        membership.threads.push(control.map_err(Error::os("start the control thread"))?);
+        Ok(Arc::new(membership))
+    }
+}
+
+/// Returns once the thread holds the pulse, which the agent wants to see. It then waits for its node.
+fn start_service(
+    arena: &Arc<Segment<Arena>>,
+    token: Option<u64>,
+) -> Result<(mpsc::Sender<Arc<Node>>, JoinHandle<()>)> {
+    let (hand_over, node) = mpsc::channel::<Arc<Node>>();
+    let (report, beating) = mpsc::channel();
+    let arena = arena.clone();
+    let thread = spawn::thread("nonic-service", move || {
+        token.iter().for_each(|token| arena.vitals.invite(token));
+        arena.vitals.pulse.beat_during(|| {
+            _ = report.send(());
+            node.recv().iter().for_each(|node| node.serve());
+        });
+    });
+    let thread = thread.map_err(Error::os("start the service thread"))?;
+    _ = beating.recv();
+    Ok((hand_over, thread))
+}
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        let threads = std::mem::take(&mut self.threads);
+        if self.node.origin.is_inherited() {
+            // These threads are the parent's, and libc may have given their stacks to new ones.
+            return std::mem::forget(threads);
+        }
+        self.node.stop_service();
+        self.node.wire.iter().for_each(Wire::stop_covering);
+        self.notices.stop();
+        threads.into_iter().for_each(|thread| _ = thread.join());
+        self.node.agent.leave();
+        self.node.ends.clear();
+    }
+}

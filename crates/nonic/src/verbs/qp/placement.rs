@@ -1,0 +1,96 @@
+//! Where a QP sits on the fabric: its port, the way to its peer, and the counters that its traffic moves.
+
+use nonic_agent::counters::{self, Counter, Metering};
+use nonic_proto::subnet::{Layout, Passage, Port};
+use nonic_proto::{Atomic, Lid, Message, Operation, Transport};
+
+use super::rules::Rules;
+
+/// It is worked out again whenever the attributes or the layout change.
+#[derive(Clone, Copy, Default)]
+pub struct Placement {
+    /// Absent while the QP's packets could go nowhere.
+    passage: Option<Passage>,
+    pub peer_lid: Lid,
+    metering: Option<Metering>,
+}
+
+impl Rules<'_> {
+    #[inline]
+    pub fn layout(&self) -> &Layout {
+        &self.queues.layout
+    }
+
+    /// A QP in RESET has none.
+    #[inline]
+    pub fn port(&self) -> Option<&Port> {
+        self.layout().port_of(self.qp.device, self.queues.attributes.port)
+    }
+
+    /// A datagram QP's leads back to its own port, and so does one to another host.
+    #[inline]
+    pub fn passage(&self) -> Option<Passage> {
+        self.queues.placement.passage
+    }
+
+    pub(super) fn place(&mut self, is_on_wire: bool) {
+        let (attributes, port) = (&self.queues.attributes, self.port().filter(|port| port.is_active()));
+        let has_peer_here = self.qp.transport.is_connected() && !is_on_wire;
+        let has_source = |port: &&Port| {
+            attributes.vector.global.is_none_or(|route| port.gid(route.source_index).is_some())
+        };
+        let peer = port.filter(has_source).and_then(|port| match has_peer_here {
+            true => self.layout().follow(port, &attributes.vector),
+            false => Some(port),
+        });
+        let passage = port.zip(peer).map(|(port, peer)| Passage {
+            from: port.id,
+            to: peer.id,
+            pkey: port.pkey(attributes.pkey_index),
+        });
+        let metering = passage.map(|way| Metering { port: way.from, peer: has_peer_here.then_some(way.to) });
+        let (peer_lid, mtu) = (peer.map_or(Lid(0), |peer| peer.lid), self.port().map(|port| port.mtu));
+        self.queues.sends.datagram_bytes = mtu.unwrap_or_default().bytes();
+        self.move_to(Placement { passage, peer_lid, metering });
+    }
+
+    pub(super) fn move_to(&mut self, placement: Placement) {
+        if std::mem::replace(&mut self.queues.placement, placement).metering != placement.metering {
+            counters::begin_metering(&self.qp.node.arena().vitals, self.qp.index, placement.metering);
+        }
+    }
+
+    /// One of this QP's own requests has been carried out.
+    #[inline]
+    pub(super) fn count_request(&self, operation: Operation, length: u32) {
+        self.count(!brings_data_back(operation), length);
+    }
+
+    /// A peer's request has been. A peer on this host has counted for both.
+    #[inline]
+    pub fn count_arrival(&self, message: &Message, header_bytes: u32) {
+        if self.queues.placement.metering.is_some_and(|metering| metering.peer.is_none()) {
+            self.count(brings_data_back(message.operation), message.length.saturating_sub(header_bytes));
+        }
+    }
+
+    #[inline]
+    fn count(&self, is_sent: bool, bytes: u32) {
+        let (bytes_dial, packets_dial) = match is_sent {
+            true => (Counter::SentBytes, Counter::SentPackets),
+            false => (Counter::ReceivedBytes, Counter::ReceivedPackets),
+        };
+        let further_packets = match self.qp.transport {
+            Transport::Ud => 0,
+            _ => bytes.saturating_sub(1) >> self.queues.attributes.mtu.bytes().trailing_zeros(),
+        };
+        let meter = &self.qp.node.arena().vitals.qp_meters[self.qp.index as usize];
+        meter.advance(bytes_dial as usize, bytes.into());
+        meter.advance(packets_dial as usize, u64::from(further_packets) + 1);
+    }
+}
+
+#[inline]
+fn brings_data_back(operation: Operation) -> bool {
+    operation.fetches() && !matches!(operation, Operation::Atomic(_, Atomic::Write(_)))
+}
