@@ -150,6 +150,13 @@ impl<T> BiasedMutex<T> {
         history
     }
 
+    /// From now on, waiting for its holder takes no system call unless it has one.
+    pub fn favour_nobody(&self) {
+        let mut history = self.history.lock();
+        self.favour.withdraw(pause);
+        history.patron = Some(0);
+    }
+
     /// Returns once whoever held the lock has let go. It earns the caller nothing.
     pub fn wait_for_holder(&self) {
         if self.favour.try_enter(this_thread()) {

@@ -4,11 +4,15 @@
 pub mod access;
 pub mod biased;
 pub mod cancel;
+pub mod clock;
 mod complaint;
 mod cpu;
+pub mod deque;
 pub mod doorbell;
 pub mod event_queue;
+pub mod ferry;
 pub mod fork;
+pub mod inode;
 pub mod interfaces;
 pub mod mailbox;
 pub mod mappings;
@@ -26,6 +30,7 @@ pub mod sync;
 pub mod udp;
 pub mod uninherited;
 pub mod vitals;
+pub mod void;
 pub mod waiter;
 pub mod wake;
 

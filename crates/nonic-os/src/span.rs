@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicU64, Ordering, fence};
 
 use arrayvec::ArrayVec;
 
+use crate::ferry::Ferry;
+
 /// Programs spin on the end of a buffer, so this many bytes are stored last, and only once.
 pub(crate) const TAIL: usize = 8;
 
@@ -25,8 +27,8 @@ pub struct Span<'a> {
 impl<'a> Span<'a> {
     /// # Safety
     ///
-    /// For `'a` the range is mapped, is writable if the span will be written, and is covered by no
-    /// Rust reference that forbids the access.
+    /// For `'a` the range is covered by no Rust reference that forbids the access. Unless only the
+    /// kernel will touch it, it is mapped, and is writable if the span will be written.
     #[inline]
     pub unsafe fn new(address: usize, len: usize) -> Self {
         Self { base: ptr::with_exposed_provenance_mut(address), len, memory: PhantomData }
@@ -40,6 +42,10 @@ impl<'a> Span<'a> {
     #[inline]
     pub fn of_words(words: &'a mut [u64]) -> Self {
         Self { base: words.as_mut_ptr().cast(), len: size_of_val(words), memory: PhantomData }
+    }
+
+    pub fn of_atomics(words: &'a [AtomicU64]) -> Self {
+        Self { base: words.as_ptr().cast_mut().cast(), len: size_of_val(words), memory: PhantomData }
     }
 
     #[inline]
@@ -164,49 +170,90 @@ unsafe fn copy_ends<T>(from: *const u8, to: *mut u8, len: usize) {
 
 /// Several spans, read or written as one run of bytes.
 #[derive(Default)]
-pub struct Spans<'a>(ArrayVec<Span<'a>, MAX_SPANS>);
+pub struct Spans<'a> {
+    pieces: ArrayVec<Span<'a>, MAX_SPANS>,
+    /// Present if some of them may not be mapped, so that only the kernel may touch them.
+    ferry: Option<Ferry<'a>>,
+}
 
+/// Each copy gives none if it met a page that is not there, having perhaps copied some bytes.
 impl<'a> Spans<'a> {
     #[inline]
     pub fn new() -> Self {
-        Self(ArrayVec::new())
+        Self { pieces: ArrayVec::new(), ferry: None }
     }
 
     #[inline]
     pub fn push(&mut self, span: Span<'a>) {
         if !span.is_empty() {
-            self.0.push(span);
+            self.pieces.push(span);
         }
+    }
+
+    pub fn copy_by(&mut self, ferry: Ferry<'a>) {
+        self.ferry = Some(ferry);
+    }
+
+    #[inline]
+    pub fn may_fault(&self) -> bool {
+        self.ferry.is_some()
     }
 
     #[inline]
     pub fn pieces(&self) -> &[Span<'a>] {
-        &self.0
+        &self.pieces
+    }
+
+    /// Narrows the one piece that it has, if any.
+    #[inline]
+    pub fn clip(&mut self, range: std::ops::Range<usize>) {
+        if let Some(whole) = self.pieces.pop() {
+            self.push(whole.split(range.end).0.split(range.start).1);
+        }
     }
 
     #[inline]
-    pub fn gather_into(&self, mut target: Span) {
-        for piece in &self.0 {
-            target.copy_from(*piece);
-            target = target.split(piece.len).1;
+    #[must_use]
+    pub fn gather_into(&self, target: Span) -> Option<()> {
+        match self.ferry {
+            None => self.pair_with(target, |piece, target| {
+                target.copy_from(piece);
+                true
+            }),
+            Some(ferry) => self.pair_with(target, |piece, target| ferry.fetch(piece, target)),
         }
     }
 
     /// Fills the pieces in order, the last bytes last.
     #[inline]
-    pub fn scatter_from(&self, mut source: Span) {
-        for piece in &self.0 {
-            piece.land_from(source);
-            source = source.split(piece.len).1;
+    #[must_use]
+    pub fn scatter_from(&self, source: Span) -> Option<()> {
+        match self.ferry {
+            None => self.pair_with(source, |piece, source| {
+                piece.land_from(source);
+                true
+            }),
+            Some(ferry) => self.pair_with(source, |piece, source| ferry.land(source, piece)),
         }
     }
 
     #[inline]
-    pub fn scatter_bytes(&self, bytes: &[u8]) {
-        self.scatter_from(Span::only_to_read(bytes));
+    #[must_use]
+    pub fn scatter_bytes(&self, bytes: &[u8]) -> Option<()> {
+        self.scatter_from(Span::only_to_read(bytes))
     }
 
-    pub fn are_mapped(&self) -> bool {
-        self.0.iter().all(|piece| piece.is_mapped())
+    #[inline(always)]
+    fn pair_with(&self, mut other: Span, copy: impl Fn(Span, Span) -> bool) -> Option<()> {
+        for piece in &self.pieces {
+            copy(*piece, other).then_some(())?;
+            other = other.split(piece.len).1;
+        }
+        Some(())
+    }
+
+    /// Whether copying is safe from a page that has gone. Unless the kernel is to copy, that costs system calls.
+    pub fn are_safe(&self) -> bool {
+        self.may_fault() || self.pieces.iter().all(|piece| piece.is_mapped())
     }
 }

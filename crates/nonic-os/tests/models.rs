@@ -58,9 +58,9 @@ proptest! {
         let mut pieces: Vec<Vec<u8>> = lengths.iter().map(|len| vec![0; len + 1]).collect();
         let mut spans = Spans::new();
         pieces.iter_mut().zip(&lengths).for_each(|(piece, len)| spans.push(Span::of(&mut piece[..*len])));
-        spans.scatter_from(Span::of(&mut source));
+        spans.scatter_from(Span::of(&mut source)).unwrap();
         let mut gathered = vec![0; source.len()];
-        spans.gather_into(Span::of(&mut gathered));
+        spans.gather_into(Span::of(&mut gathered)).unwrap();
         drop(spans);
         prop_assert_eq!(&gathered, &source);
         prop_assert!(pieces.iter_mut().all(|piece| piece.pop() == Some(0)));

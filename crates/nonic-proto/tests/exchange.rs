@@ -41,7 +41,16 @@ impl Pair {
     fn new(transport: Transport, fates: Vec<Fate>) -> Self {
         let (now, (guid, gids, traffic_class, mtu, ack_timeout)) = (Instant::now(), Default::default());
         let service = Service { space: Some(PortSpace::Tcp), port: 1 };
-        let call = Call { service, guid, gids, traffic_class, mtu, ack_timeout, offer: offer(transport, 10) };
+        let call = Call {
+            pkey: Default::default(),
+            service,
+            guid,
+            gids,
+            traffic_class,
+            mtu,
+            ack_timeout,
+            offer: offer(transport, 10),
+        };
         let exchange = Exchange::active(CommId(1), 99, call, now);
         let ends = vec![End { connection: Connection::active(transport), exchange, events: Vec::new() }];
         Self { now, transport, ends, on_the_way: Vec::new(), fates: fates.into_iter() }

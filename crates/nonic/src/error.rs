@@ -18,7 +18,7 @@ pub struct Error {
 }
 
 impl Error {
-    pub(crate) fn new(errno: Errno, cause: impl Into<Cow<'static, str>>) -> Self {
+    pub fn new(errno: Errno, cause: impl Into<Cow<'static, str>>) -> Self {
         Self { errno, cause: cause.into() }
     }
 

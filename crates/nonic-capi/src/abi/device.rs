@@ -201,6 +201,12 @@ c_constants! {
         IBV_ODP_SUPPORT_READ = 1 << 3,
         IBV_ODP_SUPPORT_ATOMIC = 1 << 4,
         IBV_ODP_SUPPORT_SRQ_RECV = 1 << 5,
+        IBV_ODP_SUPPORT_ATOMIC_WRITE = 1 << 7,
+    }
+
+    // The kernel's header names this bit of `device_cap_flags_ex`.
+    u64 {
+        IB_UVERBS_DEVICE_ATOMIC_WRITE = 1 << 40,
     }
 }
 

@@ -1,13 +1,8 @@
-//! Protection domains, memory regions and memory windows.
+//! Memory regions, memory windows and device memory.
 
 use super::*;
 
 c_types! {
-    struct ibv_pd {
-        context: *mut ibv_context,
-        handle: u32,
-    }
-
     struct ibv_mr {
         context: *mut ibv_context,
         pd: *mut ibv_pd,
@@ -37,6 +32,20 @@ c_types! {
         addr: u64,
         length: u64,
         mw_access_flags: u32,
+    }
+
+    struct ibv_dm {
+        context: *mut ibv_context,
+        memcpy_to_dm: c_function!(*mut ibv_dm, u64, *const c_void, usize => c_int),
+        memcpy_from_dm: c_function!(*mut c_void, *mut ibv_dm, u64, usize => c_int),
+        comp_mask: u32,
+        handle: u32,
+    }
+
+    struct ibv_alloc_dm_attr {
+        length: usize,
+        log_align_req: u32,
+        comp_mask: u32,
     }
 }
 
@@ -87,6 +96,10 @@ c_constants! {
 
     u32 {
         IBV_ADVISE_MR_FLAG_FLUSH = 1 << 0,
+    }
+
+    u32 {
+        IBV_DM_MASK_HANDLE = 1 << 0,
     }
 
     u32 {

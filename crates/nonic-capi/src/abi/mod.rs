@@ -14,6 +14,7 @@ mod cm;
 mod context;
 mod cq;
 mod device;
+mod domain;
 mod event;
 mod kernel;
 mod memory;
@@ -24,8 +25,8 @@ mod srq;
 mod work;
 
 pub use self::{
-    address::*, cm::*, context::*, cq::*, device::*, event::*, kernel::*, memory::*, path::*, port::*, qp::*,
-    srq::*, work::*,
+    address::*, cm::*, context::*, cq::*, device::*, domain::*, event::*, kernel::*, memory::*, path::*,
+    port::*, qp::*, srq::*, work::*,
 };
 
 use std::ffi::{c_char, c_int, c_void};

@@ -47,13 +47,29 @@ c_types! {
         sq_sig_all: c_int,
         comp_mask: u32,
         pd: *mut ibv_pd,
-        xrcd: *mut c_void,
+        xrcd: *mut ibv_xrcd,
         create_flags: u32,
         max_tso_header: u16,
         rwq_ind_tbl: *mut c_void,
         rx_hash_conf: ibv_rx_hash_conf,
         source_qpn: u32,
         send_ops_flags: u64,
+    }
+
+    struct ibv_qp_open_attr {
+        comp_mask: u32,
+        qp_num: u32,
+        xrcd: *mut ibv_xrcd,
+        qp_context: *mut c_void,
+        qp_type: u32,
+    }
+
+    struct ibv_qp_rate_limit_attr {
+        /// In kilobits per second.
+        rate_limit: u32,
+        max_burst_sz: u32,
+        typical_pkt_sz: u16,
+        comp_mask: u32,
     }
 
     struct ibv_rx_hash_conf {
@@ -154,6 +170,13 @@ c_constants! {
         IBV_QP_INIT_ATTR_IND_TABLE = 1 << 4,
         IBV_QP_INIT_ATTR_RX_HASH = 1 << 5,
         IBV_QP_INIT_ATTR_SEND_OPS_FLAGS = 1 << 6,
+    }
+
+    u32 {
+        IBV_QP_OPEN_ATTR_NUM = 1 << 0,
+        IBV_QP_OPEN_ATTR_XRCD = 1 << 1,
+        IBV_QP_OPEN_ATTR_CONTEXT = 1 << 2,
+        IBV_QP_OPEN_ATTR_TYPE = 1 << 3,
     }
 
     u32 {

@@ -30,7 +30,7 @@ c_types! {
         comp_mask: u32,
         srq_type: u32,
         pd: *mut ibv_pd,
-        xrcd: *mut c_void,
+        xrcd: *mut ibv_xrcd,
         cq: *mut ibv_cq,
         tm_cap: ibv_tm_cap,
     }

@@ -13,8 +13,8 @@ use super::{addrinfo, channel, defaults, synchronous};
 use crate::abi::*;
 use crate::entry::{Errno, given, require};
 use crate::handles::{self, Found, Kind};
+use crate::verbs::qp::QueuePair;
 use crate::verbs::qp::attributes;
-use crate::verbs::qp::{self, QueuePair};
 
 /// A path record's selector for "this value and no other".
 const EXACTLY: u8 = 2;
@@ -201,7 +201,7 @@ pub fn create(fields: rdma_cm_id) -> Result<*mut rdma_cm_id, Errno> {
         RDMA_PS_IPOIB => PortSpace::Ipoib,
         _ => return Err(Errno::INVAL),
     };
-    let (transport, device) = (qp::transport(fields.qp_type)?, defaults::any_device()?);
+    let (transport, device) = (super::transport(fields.qp_type)?, defaults::any_device()?);
     wrap(fields, |channel, cookie| Id::new(&device, space, transport, channel, cookie))
 }
 

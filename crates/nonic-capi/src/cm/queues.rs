@@ -75,6 +75,7 @@ pub fn create_plain_qp(
 /// What the request leaves out comes from the ID, which gets CQs and channels of its own if need be.
 fn create_qp(id: *mut rdma_cm_id, request: &mut ibv_qp_init_attr_ex) -> Result<(), Errno> {
     let handle = Handle::find(id)?;
+    super::transport(request.qp_type)?;
     let mut fields = handle.c(|c| *c);
     let agree = |given: *mut ibv_cq, own: *mut ibv_cq| given.is_null() || own.is_null() || given == own;
     require(

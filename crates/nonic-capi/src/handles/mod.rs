@@ -5,6 +5,7 @@
 
 mod object;
 mod registry;
+pub mod shared;
 mod tally;
 
 use std::sync::Arc;

@@ -3,6 +3,7 @@
 //! Its lock is the innermost but for a tally's, so it can be taken from anywhere.
 
 use std::any::Any;
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::ops::Deref;
 use std::sync::Arc;
@@ -34,12 +35,20 @@ pub fn create<K: Kind>(
     build: impl FnOnce(*mut K::C) -> Result<(K::Whole, K), Errno>,
 ) -> Result<*mut K::C, Errno> {
     static NEXT_HANDLE: AtomicU32 = AtomicU32::new(0);
+    create_as(NEXT_HANDLE.fetch_add(1, Ordering::Relaxed), context, build)
+}
+
+pub(super) fn create_as<K: Kind>(
+    handle: u32,
+    context: *mut ibv_context,
+    build: impl FnOnce(*mut K::C) -> Result<(K::Whole, K), Errno>,
+) -> Result<*mut K::C, Errno> {
     let place = Arc::into_raw(Arc::<Object<K>>::new_uninit());
     // SAFETY: the pointer has just come from `into_raw`.
     let storage = unsafe { Arc::from_raw(place) };
     let pointer = Object::<K>::c_pointer(place.cast());
     let (whole, inner) = build(pointer)?;
-    let object = Object::new(whole, inner, context, NEXT_HANDLE.fetch_add(1, Ordering::Relaxed));
+    let object = Object::new(whole, inner, context, handle);
     // SAFETY: nobody else has the allocation, and the write fills it.
     let object = unsafe {
         place.cast_mut().cast::<Object<K>>().write(object);
@@ -55,7 +64,7 @@ pub fn find<K: Kind>(pointer: *mut K::C) -> Result<Found<K>, Errno> {
 }
 
 /// Like the kernel, tells a handle that names nothing (ENOENT) from one of another type (EINVAL).
-fn look_up<K: Kind>(pointer: *mut K::C) -> Result<Found<K>, Errno> {
+pub(super) fn look_up<K: Kind>(pointer: *mut K::C) -> Result<Found<K>, Errno> {
     require(!pointer.is_null())?;
     let entries = entries();
     let entry = entries.get(&(pointer as usize)).filter(|entry| !entry.is_retired).ok_or(Errno::NOENT)?;
@@ -75,6 +84,10 @@ impl<K: Kind> Found<K> {
     /// The context that it was made in, whatever the program has since done to the C struct.
     pub fn context(&self) -> *mut ibv_context {
         self.0.header().context
+    }
+
+    pub(super) fn handle(&self) -> u32 {
+        self.0.header().handle
     }
 
     /// Its events that the program has read.
@@ -117,14 +130,17 @@ pub fn all<K: Kind>() -> Vec<*mut K::C> {
     entries().iter().filter(|(_, entry)| is_one(entry)).map(|(address, _)| *address as *mut K::C).collect()
 }
 
-/// Destroys all that belongs to `context`, those of kind `First` first. It waits for no acknowledgement.
+/// Destroys all that belongs to `context`, those of kind `First` first and then the newest. It waits
+/// for no acknowledgement.
 pub fn destroy_all_in<First: Kind>(context: *mut ibv_context) {
     let mut owned: Vec<_> = entries()
         .iter()
         .filter(|(_, entry)| entry.object.header().context == context)
         .map(|(address, entry)| (*address, entry.object.clone()))
         .collect();
-    owned.sort_by_key(|(_, object)| !<dyn Any>::is::<Object<First>>(&**object));
+    owned.sort_by_key(|(_, object)| {
+        (!<dyn Any>::is::<Object<First>>(&**object), Reverse(object.header().handle))
+    });
     for (address, _object) in owned {
         if retire(address).is_ok() {
             entries().remove(&address);

@@ -1,16 +1,17 @@
 //! Address vectors and address handles.
 
 use std::mem::offset_of;
-use std::sync::Arc;
 
 use nonic::raw::{
     self, AddressHandle, AddressVector, Completion, GRH_BYTES, Gid, GlobalRoute, Lid, Opcode, Pd, Qpn, Status,
 };
 
+use super::pd;
 use super::port::find_port;
 use crate::abi::*;
 use crate::entry::{Errno, given};
-use crate::handles::{self, Found, Kind};
+use crate::handles::shared::InUse;
+use crate::handles::{self, Kind};
 
 /// An `ibv_grh`, as bytes: it lies in a receive buffer, at any alignment.
 type Grh = [u8; GRH_BYTES];
@@ -24,7 +25,7 @@ impl Kind for AddressHandle {
 
 export!(
     fn ibv_create_ah(pd: *mut ibv_pd, attributes: Option<&ibv_ah_attr>) -> Null<*mut ibv_ah> {
-        create(pd, &handles::find(pd)?, given(attributes)?.into())
+        create(pd, &pd::find(pd)?, given(attributes)?.into())
     }
 
     fn ibv_create_ah_from_wc(
@@ -33,7 +34,7 @@ export!(
         grh: Option<&Grh>,
         port: u8,
     ) -> Null<*mut ibv_ah> {
-        let domain = handles::find(pd)?;
+        let domain = pd::find(pd)?;
         create(pd, &domain, way_back(domain.context(), port, given(wc)?, grh)?)
     }
 
@@ -53,7 +54,7 @@ export!(
     }
 );
 
-fn create(pd: *mut ibv_pd, domain: &Found<Arc<Pd>>, vector: AddressVector) -> Result<*mut ibv_ah, Errno> {
+fn create(pd: *mut ibv_pd, domain: &InUse<Pd>, vector: AddressVector) -> Result<*mut ibv_ah, Errno> {
     let ah = ibv_ah { context: domain.context(), pd, ..ibv_ah::default() };
     handles::create(ah.context, |_| Ok((ah, AddressHandle::new(domain, vector)?)))
 }

@@ -3,10 +3,11 @@
 use std::ffi::c_int;
 
 use nonic::raw::{Port, limits};
+use nonic_os::clock;
 
 use super::context::device_of;
 use crate::abi::*;
-use crate::entry::{Errno, c_text, require, write_sized};
+use crate::entry::{Errno, c_text, check_flags, given, require, write_sized};
 
 /// A locally administered OUI, which the IEEE gives to no vendor.
 pub const VENDOR: u32 = 0x02_6e_6f;
@@ -23,7 +24,15 @@ const ABILITIES: u32 = IBV_DEVICE_BAD_PKEY_CNTR
     | IBV_DEVICE_RC_RNR_NAK_GEN
     | IBV_DEVICE_SRQ_RESIZE
     | IBV_DEVICE_MEM_WINDOW
-    | IBV_DEVICE_MEM_WINDOW_TYPE_2B;
+    | IBV_DEVICE_MEM_WINDOW_TYPE_2B
+    | IBV_DEVICE_MEM_MGT_EXTENSIONS
+    | IBV_DEVICE_XRC;
+
+const ON_DEMAND_UD: u32 = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV;
+const ON_DEMAND_UC: u32 = ON_DEMAND_UD | IBV_ODP_SUPPORT_WRITE;
+const ON_DEMAND_RC: u32 =
+    ON_DEMAND_UC | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC | IBV_ODP_SUPPORT_ATOMIC_WRITE;
+const SENDING_TYPES: u32 = 1 << IBV_QPT_RC | 1 << IBV_QPT_UC | 1 << IBV_QPT_UD | 1 << IBV_QPT_XRC_SEND;
 
 export!(
     pub fn ibv_query_device(context: *mut ibv_context, place: *mut ibv_device_attr) -> ErrnoValue<()> {
@@ -42,17 +51,53 @@ slot!(
         // SAFETY: the caller passes null or a struct.
         require(unsafe { input.as_ref() }.is_none_or(|input| input.comp_mask == 0))?;
         require(size >= size_of::<ibv_device_attr>())?;
-        let plain = describe(context)?;
-        let extended = ibv_device_attr_ex {
-            orig_attr: plain,
-            device_cap_flags_ex: plain.device_cap_flags.into(),
-            phys_port_cnt_ex: plain.phys_port_cnt.into(),
-            ..ibv_device_attr_ex::default()
-        };
         // SAFETY: the caller lends `size` bytes.
-        unsafe { write_sized(place, size, &extended) }
+        unsafe { write_sized(place, size, &extend(describe(context)?)) }
+    }
+
+    pub fn query_rt_values(context: *mut ibv_context, values: *mut ibv_values_ex) -> ErrnoValue<()> {
+        // SAFETY: the caller passes null or a struct.
+        let values = given(unsafe { values.as_mut() })?;
+        check_flags(values.comp_mask, IBV_VALUES_MASK_RAW_CLOCK, 0)?;
+        device_of(context)?;
+        if values.comp_mask != 0 {
+            // As on an adapter, the whole count of ticks is in the lesser field.
+            values.raw_clock = libc::timespec { tv_sec: 0, tv_nsec: clock::now() as _ };
+        }
+        Ok(())
     }
 );
+
+fn extend(plain: ibv_device_attr) -> ibv_device_attr_ex {
+    let per_transport_caps = ibv_odp_transport_caps {
+        rc_odp_caps: ON_DEMAND_RC,
+        uc_odp_caps: ON_DEMAND_UC,
+        ud_odp_caps: ON_DEMAND_UD,
+    };
+    ibv_device_attr_ex {
+        orig_attr: plain,
+        device_cap_flags_ex: u64::from(plain.device_cap_flags) | IB_UVERBS_DEVICE_ATOMIC_WRITE,
+        phys_port_cnt_ex: plain.phys_port_cnt.into(),
+        odp_caps: ibv_odp_caps {
+            general_caps: IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT,
+            per_transport_caps,
+        },
+        xrc_odp_caps: ON_DEMAND_RC & !IBV_ODP_SUPPORT_RECV,
+        completion_timestamp_mask: u64::MAX >> 1,
+        hca_core_clock: clock::KILOHERTZ,
+        packet_pacing_caps: ibv_packet_pacing_caps {
+            qp_rate_limit_min: 1,
+            qp_rate_limit_max: u32::MAX,
+            supported_qpts: SENDING_TYPES,
+        },
+        cq_mod_caps: ibv_cq_moderation_caps {
+            max_cq_count: u16::MAX,
+            max_cq_period: limits::MODERATION_PERIOD.as_micros() as u16,
+        },
+        max_dm_size: limits::DEVICE_MEMORY_BYTES as u64,
+        ..ibv_device_attr_ex::default()
+    }
+}
 
 fn describe(context: *mut ibv_context) -> Result<ibv_device_attr, Errno> {
     let device = device_of(context)?;

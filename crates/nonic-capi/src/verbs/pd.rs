@@ -7,30 +7,38 @@ use nonic::raw::{Context, Pd};
 
 use crate::abi::*;
 use crate::entry::Errno;
-use crate::handles::{self, Found, Kind};
+use crate::handles;
+use crate::handles::shared::{self, Importable, InUse};
 
-impl Kind for Arc<Pd> {
+impl Importable for Pd {
     type C = ibv_pd;
-    type Whole = ibv_pd;
 
-    const HANDLE_AT: Option<usize> = Some(offset_of!(ibv_pd, handle));
-
-    fn check_unused(&self) -> Result<(), Errno> {
-        handles::check_sole_owner(self)
-    }
+    const HANDLE_AT: usize = offset_of!(ibv_pd, handle);
 }
 
-pub fn find(pd: *mut ibv_pd) -> Result<Found<Arc<Pd>>, Errno> {
-    handles::find(pd)
+pub fn find(pd: *mut ibv_pd) -> Result<InUse<Pd>, Errno> {
+    shared::find(pd)
 }
 
 export!(
     pub fn ibv_alloc_pd(context: *mut ibv_context) -> Null<*mut ibv_pd> {
         let opened = handles::find::<Arc<Context>>(context)?;
-        handles::create(context, |_| Ok((ibv_pd { context, ..ibv_pd::default() }, Pd::new(&opened)?)))
+        shared::create((context, &opened), |_| Ok((describe(context), Pd::new(&opened)?)))
     }
 
     pub fn ibv_dealloc_pd(pd: *mut ibv_pd) -> ErrnoValue<()> {
-        handles::destroy::<Arc<Pd>>(pd)
+        shared::destroy::<Pd>(pd)
+    }
+
+    fn ibv_import_pd(context: *mut ibv_context, handle: u32) -> Null<*mut ibv_pd> {
+        shared::import::<Pd>(context, handle, |_| Ok(describe(context)))
+    }
+
+    fn ibv_unimport_pd(pd: *mut ibv_pd) -> Void<()> {
+        shared::unimport::<Pd>(pd)
     }
 );
+
+pub fn describe(context: *mut ibv_context) -> ibv_pd {
+    ibv_pd { context, ..ibv_pd::default() }
+}

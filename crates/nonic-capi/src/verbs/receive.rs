@@ -14,7 +14,7 @@ data_path_slot!(
     pub fn post_recv(qp: *mut ibv_qp, first: *mut ibv_recv_wr, bad: *mut *mut ibv_recv_wr) -> ErrnoValue<()> {
         // SAFETY: the caller came through this QP's own context, and passes a list of requests.
         unsafe {
-            let qp = &handles::behind::<QueuePair>(qp).qp;
+            let qp = &QueuePair::behind(qp).inspect_err(|_| work_list::blame(first, bad))?.qp;
             post_list(first, bad, |id, sges| qp.post_receive(id, sges))
         }
     }

@@ -4,20 +4,20 @@ use std::ffi::{c_int, c_void};
 use std::mem::offset_of;
 use std::sync::Arc;
 
-use nonic::raw::{Access, Extent, Pd, Region, Reregistration};
+use nonic::raw::{Access, DeviceMemory, Extent, Pd, Prefetch, Region, Reregistration};
 
+use super::pd;
 use crate::abi::*;
-use crate::entry::{Errno, check_flags, require, set_errno};
-use crate::handles::{self, Kind};
+use crate::entry::{Errno, array, check_flags, require, set_errno};
+use crate::handles::shared::{self, Importable};
 
-impl Kind for Region {
+impl Importable for Region {
     type C = ibv_mr;
-    type Whole = ibv_mr;
 
-    const HANDLE_AT: Option<usize> = Some(offset_of!(ibv_mr, handle));
+    const HANDLE_AT: usize = offset_of!(ibv_mr, handle);
 
-    fn check_unused(&self) -> Result<(), Errno> {
-        Ok(Region::check_unused(self)?)
+    fn check_unused(this: &Arc<Self>) -> Result<(), Errno> {
+        Ok(this.check_unused()?)
     }
 }
 
@@ -67,24 +67,80 @@ export!(
     }
 
     fn ibv_dereg_mr(mr: *mut ibv_mr) -> ErrnoValue<()> {
-        handles::destroy::<Region>(mr)
+        shared::destroy::<Region>(mr)
+    }
+
+    /// As in the kernel, the region's address is not known.
+    fn ibv_import_mr(pd: *mut ibv_pd, handle: u32) -> Null<*mut ibv_mr> {
+        let domain = pd::find(pd)?;
+        shared::import::<Region>(domain.context(), handle, |region| {
+            require(Arc::ptr_eq(&region.pd(), &domain))?;
+            Ok(describe(region, (domain.context(), pd), 0))
+        })
+    }
+
+    fn ibv_unimport_mr(mr: *mut ibv_mr) -> Void<()> {
+        shared::unimport::<Region>(mr)
+    }
+);
+
+slot!(
+    pub fn alloc_null_mr(pd: *mut ibv_pd) -> Null<*mut ibv_mr> {
+        create(pd, 0, |domain| Ok(Region::null(domain)?))
+    }
+
+    pub fn reg_dm_mr(
+        pd: *mut ibv_pd,
+        dm: *mut ibv_dm,
+        offset: u64,
+        length: usize,
+        access: u32,
+    ) -> Null<*mut ibv_mr> {
+        let memory = shared::find::<DeviceMemory>(dm)?;
+        create(pd, 0, |domain| Ok(Region::over(domain, &memory, offset, length, region_access(access)?)?))
+    }
+
+    pub fn advise_mr(
+        pd: *mut ibv_pd,
+        advice: u32,
+        flags: u32,
+        first: *mut ibv_sge,
+        count: u32,
+    ) -> ErrnoValue<()> {
+        let advice = match advice {
+            IBV_ADVISE_MR_ADVICE_PREFETCH => Prefetch::ForReading,
+            IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE => Prefetch::ForWriting,
+            IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT => Prefetch::WithoutFaults,
+            _ => return Err(Errno::OPNOTSUPP),
+        };
+        check_flags(flags, IBV_ADVISE_MR_FLAG_FLUSH, 0)?;
+        // SAFETY: the caller lends that many, and they have the layout of an `Sge`.
+        let ranges = unsafe { array(first.cast_const().cast(), count as usize, u32::MAX)? };
+        Ok(pd::find(pd)?.prefetch(advice, ranges, flags != 0)?)
     }
 );
 
 fn register(pd: *mut ibv_pd, extent: Extent, access: u32) -> Result<*mut ibv_mr, Errno> {
-    let domain = handles::find::<Arc<Pd>>(pd)?;
-    // SAFETY: a program that registers memory lends it to the device until it deregisters it.
-    let region = unsafe { Region::register(&domain, extent, region_access(access)?)? };
-    let mr = ibv_mr {
-        context: domain.context(),
-        pd,
-        addr: extent.address as *mut c_void,
-        length: extent.length,
-        lkey: region.local_key().0,
-        rkey: region.remote_key().0,
-        ..ibv_mr::default()
-    };
-    handles::create(domain.context(), |_| Ok((mr, region)))
+    create(pd, extent.address, |domain| {
+        // SAFETY: a program that registers memory lends it to the device until it deregisters it.
+        Ok(unsafe { Region::register(domain, extent, region_access(access)?)? })
+    })
+}
+
+fn create(
+    pd: *mut ibv_pd,
+    address: usize,
+    make: impl FnOnce(&Arc<Pd>) -> Result<Region, Errno>,
+) -> Result<*mut ibv_mr, Errno> {
+    let domain = pd::find(pd)?;
+    let region = make(&domain)?;
+    let mr = describe(&region, (domain.context(), pd), address);
+    shared::create((mr.context, Pd::context(&domain)), |_| Ok((mr, Arc::new(region))))
+}
+
+fn describe(region: &Region, (context, pd): (*mut ibv_context, *mut ibv_pd), address: usize) -> ibv_mr {
+    let (lkey, rkey) = (region.local_key().0, region.remote_key().0);
+    ibv_mr { context, pd, addr: address as *mut c_void, length: region.length(), lkey, rkey, handle: 0 }
 }
 
 fn reregister(
@@ -93,8 +149,8 @@ fn reregister(
     extent: Option<Extent>,
     access: Option<u32>,
 ) -> Result<(), Errno> {
-    let region = handles::find::<Region>(mr)?;
-    let domain = pd.map(handles::find::<Arc<Pd>>).transpose()?;
+    let region = shared::find::<Region>(mr)?;
+    let domain = pd.map(pd::find).transpose()?;
     let access = access.map(region_access).transpose()?;
     // SAFETY: the program lends the new memory as it did the old.
     unsafe { region.reregister(Reregistration { pd: domain.as_deref().cloned(), extent, access })? };
@@ -115,7 +171,7 @@ fn extent_at(start: *mut c_void, length: usize) -> Extent {
 
 fn region_access(flags: u32) -> Result<Access, Errno> {
     let hints = IBV_ACCESS_HUGETLB | IBV_ACCESS_OPTIONAL_RANGE;
-    let unsupported = IBV_ACCESS_ON_DEMAND | IBV_ACCESS_FLUSH_GLOBAL | IBV_ACCESS_FLUSH_PERSISTENT;
+    let unsupported = IBV_ACCESS_FLUSH_GLOBAL | IBV_ACCESS_FLUSH_PERSISTENT;
     check_flags(flags, Access::all().bits() | hints, unsupported)?;
     Ok(Access::from_bits_truncate(flags))
 }

@@ -4,8 +4,10 @@ use std::ffi::c_void;
 use std::mem::offset_of;
 use std::sync::Arc;
 
-use nonic::raw::{Cookie, Pd, Srq, SrqAttributes};
+use nonic::raw::{Cookie, Srq, SrqAttributes, Srqn, XrcDomain};
 
+use super::cq::CompletionQueue;
+use super::pd;
 use crate::abi::*;
 use crate::entry::{Errno, check_flags, given, require};
 use crate::handles::{self, Kind};
@@ -28,7 +30,7 @@ impl Kind for Arc<Srq> {
 export!(
     pub fn ibv_create_srq(pd: *mut ibv_pd, request: Option<&mut ibv_srq_init_attr>) -> Null<*mut ibv_srq> {
         let request = given(request)?;
-        create(pd, request.srq_context, &mut request.attr)
+        create(pd, request.srq_context, &mut request.attr, None)
     }
 
     fn ibv_modify_srq(srq: *mut ibv_srq, values: Option<&ibv_srq_attr>, mask: u32) -> ErrnoValue<()> {
@@ -57,20 +59,37 @@ slot!(
     ) -> Null<*mut ibv_srq> {
         // SAFETY: the caller passes null or a struct.
         let request = given(unsafe { request.as_mut() })?;
-        check_is_basic(request)?;
+        let is_xrc = is_xrc(request)?;
         require(request.comp_mask & IBV_SRQ_INIT_ATTR_PD != 0)?;
-        require(handles::find::<Arc<Pd>>(request.pd)?.context() == context)?;
-        create(request.pd, request.srq_context, &mut request.attr)
+        require(pd::find(request.pd)?.context() == context)?;
+        create(
+            request.pd,
+            request.srq_context,
+            &mut request.attr,
+            is_xrc.then_some((request.xrcd, request.cq)),
+        )
+    }
+
+    pub fn get_srq_num(srq: *mut ibv_srq, number: *mut u32) -> ErrnoValue<()> {
+        let Srqn(own) = handles::find::<Arc<Srq>>(srq)?.number().ok_or(Errno::OPNOTSUPP)?;
+        // SAFETY: the caller passes null or a place for it.
+        *given(unsafe { number.as_mut() })? = own.get();
+        Ok(())
     }
 );
 
-fn check_is_basic(request: &ibv_srq_init_attr_ex) -> Result<(), Errno> {
-    // A basic SRQ has no use for a CQ, and drivers ignore one.
-    let supported = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_CQ;
-    check_flags(request.comp_mask, supported, IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_TM)?;
+fn is_xrc(request: &ibv_srq_init_attr_ex) -> Result<bool, Errno> {
+    // A basic SRQ has no use for these, and drivers ignore them.
+    let of_xrc = IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ;
+    check_flags(
+        request.comp_mask,
+        IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | of_xrc,
+        IBV_SRQ_INIT_ATTR_TM,
+    )?;
     match (request.comp_mask & IBV_SRQ_INIT_ATTR_TYPE != 0).then_some(request.srq_type) {
-        None | Some(IBV_SRQT_BASIC) => Ok(()),
-        Some(IBV_SRQT_XRC | IBV_SRQT_TM) => Err(Errno::OPNOTSUPP),
+        None | Some(IBV_SRQT_BASIC) => Ok(false),
+        Some(IBV_SRQT_XRC) => require(request.comp_mask & of_xrc == of_xrc).map(|()| true),
+        Some(IBV_SRQT_TM) => Err(Errno::OPNOTSUPP),
         Some(_) => Err(Errno::INVAL),
     }
 }
@@ -80,11 +99,20 @@ fn create(
     pd: *mut ibv_pd,
     srq_context: *mut c_void,
     sizes: &mut ibv_srq_attr,
+    xrc: Option<(*mut ibv_xrcd, *mut ibv_cq)>,
 ) -> Result<*mut ibv_srq, Errno> {
-    let domain = handles::find::<Arc<Pd>>(pd)?;
+    let domain = pd::find(pd)?;
     let context = domain.context();
     handles::create(context, |pointer| {
-        let srq = Srq::new(&domain, sizes.max_wr, sizes.max_sge, Cookie(pointer as usize))?;
+        let (depth, max_sges, cookie) = (sizes.max_wr, sizes.max_sge, Cookie(pointer as usize));
+        let srq = match xrc {
+            None => Srq::new(&domain, depth, max_sges, cookie)?,
+            Some((xrcd, cq)) => {
+                let (xrcd, queue) =
+                    (handles::find::<Arc<XrcDomain>>(xrcd)?, handles::find::<CompletionQueue>(cq)?);
+                Srq::new_xrc(&domain, (&xrcd, &queue.cq), depth, max_sges, cookie)?
+            }
+        };
         let granted = srq.query()?;
         (sizes.max_wr, sizes.max_sge) = (granted.depth, granted.max_sges);
         Ok((ibv_srq { context, srq_context, pd, ..ibv_srq::default() }, srq))

@@ -1,10 +1,10 @@
 //! Memory windows.
 
 use std::mem::offset_of;
-use std::sync::Arc;
 
-use nonic::raw::{Access, Bind, LocalKey, Pd, RemoteKey, SendRequest, Window, WindowKind, Work};
+use nonic::raw::{Access, Bind, LocalKey, RemoteKey, SendRequest, Window, WindowKind, Work};
 
+use super::pd;
 use super::qp::QueuePair;
 use super::qp::send::send_flags;
 use crate::abi::*;
@@ -25,7 +25,7 @@ slot!(
             IBV_MW_TYPE_2 => WindowKind::Type2,
             _ => return Err(Errno::INVAL),
         };
-        let domain = handles::find::<Arc<Pd>>(pd)?;
+        let domain = pd::find(pd)?;
         let (context, window) = (domain.context(), Window::new(&domain, kind)?);
         let mw = ibv_mw { context, pd, rkey: window.first_key().0, r#type, ..ibv_mw::default() };
         handles::create(context, |_| Ok((mw, window)))
@@ -49,7 +49,7 @@ data_path_slot!(
         let request = SendRequest { id: request.wr_id, work, flags, sges: &[], destination: None };
         // SAFETY: the QP and the window are live, and the request names no memory.
         unsafe {
-            handles::behind::<QueuePair>(qp).qp.sends()?.push(&request)?;
+            QueuePair::behind(qp)?.qp.sends()?.push(&request)?;
             (*mw).rkey = new_key.0;
         }
         Ok(())

@@ -60,6 +60,10 @@ impl Baton {
         Self { expected, taken: 0, msn: Msn::default() }
     }
 
+    pub fn has_taken(self, psn: Psn) -> bool {
+        (1..=self.taken.into()).contains(&self.expected.since(psn))
+    }
+
     pub fn to_bits(self) -> u64 {
         u64::from(self.taken) << 48 | u64::from(self.expected.get()) << 24 | u64::from(self.msn.get())
     }

@@ -212,26 +212,26 @@ impl Inbound {
             let pass = rules.qp.node.pass();
             let mut memory = Spans::new();
             rules.open(&pass, sender, part, &mut memory).map_err(Setback::Rules)?;
-            if descriptor.met_bad_page || is_worth_a_check(descriptor) && !memory.are_mapped() {
+            if descriptor.met_bad_page || is_worth_a_check(descriptor) && !memory.are_safe() {
                 return Err(Setback::Rules(rules.refuse_memory(part.message.operation)));
             }
-            match (part.message.operation, descriptor.carriage) {
+            let copied = match (part.message.operation, descriptor.carriage) {
                 (Operation::Atomic(_, atomic), _) => {
-                    self.lane.ring().set_answer(
-                        self.position,
-                        rules.run_atomic(atomic, &memory).map_err(Setback::Rules)?,
-                    );
+                    let original = rules.run_atomic(atomic, &memory).map_err(Setback::Rules)?;
+                    self.lane.ring().set_answer(self.position, original);
+                    Some(())
                 }
                 (Operation::Read(_), Carriage::Room { at }) => {
                     memory.gather_into(self.lane.room(at, part.range.len()))
                 }
-                (Operation::Read(_), _) => {}
+                (Operation::Read(_), _) => Some(()),
                 (_, Carriage::Slot(mut words)) => memory.scatter_from(Span::of_words(&mut words)),
                 (_, Carriage::Room { at }) => memory.scatter_from(self.lane.room(at, part.range.len())),
                 (_, Carriage::Pull { key, address }) => {
-                    self.pull(rules, part.message.operation, key, address, &memory)?
+                    Some(self.pull(rules, part.message.operation, key, address, &memory)?)
                 }
-            }
+            };
+            copied.ok_or_else(|| Setback::Rules(rules.refuse_memory(part.message.operation)))?;
         }
         if part.is_last() { rules.finish(sender, part).map_err(Setback::Rules) } else { Ok(()) }
     }

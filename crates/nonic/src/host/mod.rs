@@ -118,7 +118,7 @@ impl HostLink {
 
     pub fn catch_up(&mut self, rules: &mut Rules) {
         self.inbound.retain(|inbound| inbound.drain(rules));
-        self.transmitter.forget_dead_peer();
+        self.transmitter.forget_dead_peers(&rules.qp.node);
         self.transmitter.collect_all(rules);
         self.transmit(rules);
     }
@@ -132,7 +132,11 @@ impl HostLink {
     }
 
     pub fn close_idle_lanes(&mut self, rules: &mut Rules) {
-        self.transmitter.close_idle_lanes(rules);
+        if rules.qp.transport.is_connected() {
+            self.transmitter.parked.close(&rules.qp.node, |_| true);
+        } else {
+            self.transmitter.close_idle_lanes(rules);
+        }
     }
 
     pub fn stop_sending(&mut self, qp: &QpCore) {
@@ -157,8 +161,11 @@ impl HostLink {
     fn attach(&mut self, lane: Lane, rules: &mut Rules) {
         let source = lane.terms.sender.qpn;
         let is_stale = self.inbound.get(source).is_some_and(|current| current.supersedes(&lane));
-        let is_wanted =
-            |intake: &Intake| intake.life == lane.terms.responder_life && intake.hears(&lane.terms.sender);
+        let is_wanted = |intake: &Intake| {
+            lane.terms.srq == rules.qp.served_srq()
+                && intake.life == lane.terms.responder_life
+                && intake.hears(&lane.terms.sender)
+        };
         if is_stale || !rules.intake().is_some_and(is_wanted) {
             return lane.release(0, Release::Gone);
         }

@@ -152,6 +152,10 @@ impl Outbound {
         self.in_flight.is_empty()
     }
 
+    pub fn has_dead_responder(&self) -> bool {
+        !self.responder.is_alive()
+    }
+
     /// The way that it stood for has changed. Closing it now could have a frame both run and sent again.
     pub fn cut(&mut self) {
         self.most_in_flight = 0;
@@ -394,7 +398,7 @@ impl Outbound {
         };
         let (pass, mut memory) = (rules.qp.node.pass(), Spans::new());
         rules.local_memory(&pass, &rules.oldest()?, sent.fetches.clone(), &mut memory)?;
-        memory.are_mapped().then(|| memory.scatter_from(fetched))
+        memory.are_safe().then(|| memory.scatter_from(fetched))?
     }
 
     #[inline]
@@ -416,9 +420,8 @@ fn gather(rules: &Rules, outgoing: &Outgoing, range: Range<u32>, into: Span) -> 
         return Ok(());
     }
     // A long message can afford the system call that makes an unmapped page an error, not a crash.
-    if outgoing.message.length > COPIED_BYTES && !memory.are_mapped() {
+    if outgoing.message.length > COPIED_BYTES && !memory.are_safe() {
         return Err(BAD_KEY);
     }
-    memory.gather_into(into);
-    Ok(())
+    memory.gather_into(into).ok_or(BAD_KEY)
 }

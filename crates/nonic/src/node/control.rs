@@ -19,7 +19,9 @@ impl Node {
                 Notice::Complaint(cause) => nonic_os::complain(&cause),
                 Notice::Layout(layout) => self.adopt_layout(layout),
                 Notice::Subnet(subnet, notice) => self.pass_on_notice(subnet, notice),
-                Notice::TargetChanged(..) | Notice::TargetGone(_) | Notice::Misdirected(_) => {}
+                Notice::TargetChanged(record, event) => self.take_target_change(&record, event),
+                Notice::TargetGone(qpn) => self.update_servers(qpn, u64::MAX, None),
+                Notice::Misdirected(request) => _ = self.answer_misdirected(request),
                 Notice::Mark(mark) => self.agent.hint(&Hint::Reached(mark)),
             }
         }

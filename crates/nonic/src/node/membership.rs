@@ -53,6 +53,8 @@ impl Membership {
             groups: Default::default(),
             host: Host::new(process, arena, settings.two_copy.0),
             keys: Keys::new(seed as u16),
+            gates: Default::default(),
+            xrc: Default::default(),
             mappings: Mappings::open(),
             service: Default::default(),
             ends: Default::default(),

@@ -30,9 +30,11 @@ use crate::error::{Error, Result};
 use crate::host::{Arena, Host};
 use crate::verbs::keys::Keys;
 use crate::verbs::multicast::Groups;
+use crate::verbs::pass::Gates;
+use crate::verbs::xrc::Xrc;
 use crate::wire::Wire;
 
-/// Locks are taken in this order: a CM ID, a QP's attachments, the offers or a CQ's poller or the wire's sockets, a QP,
+/// Locks are taken in this order: a CM ID, a QP's attachments, the offers or a CQ's poller or the wire's sockets, the XRC SRQs, a QP,
 /// the book of keys, an SRQ, a CQ's entries. Nothing is locked under any other.
 pub struct Node {
     origin: Origin,
@@ -44,6 +46,8 @@ pub struct Node {
     pub host: Host,
     pub wire: Option<Wire>,
     pub keys: Keys,
+    pub gates: Gates,
+    pub xrc: Xrc,
     pub mappings: Mappings,
     pub service: Service,
     pub ends: Ends,

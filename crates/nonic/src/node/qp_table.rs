@@ -32,7 +32,7 @@ struct Table {
 
 /// A QP number, which stays out of use while anyone holds this.
 pub struct QpNumber {
-    node: Arc<Node>,
+    pub node: Arc<Node>,
     pub qpn: Qpn,
     pub index: u32,
     pub serial: QpSerial,
@@ -58,14 +58,22 @@ impl Node {
                 format!("the process has its limit of {} QPs", limits::QPS),
             ));
         }
-        let index = self.take_index(&mut table)?;
+        let number = Arc::new(self.take_number(&mut table)?);
+        let qp = Arc::new(make(&number));
+        table.live.insert(number.qpn, (qp.clone(), number));
+        Ok(qp)
+    }
+
+    pub fn take_qp_number(self: &Arc<Self>) -> Result<QpNumber> {
+        self.take_number(&mut self.qps.0.lock())
+    }
+
+    fn take_number(self: &Arc<Self>, table: &mut Table) -> Result<QpNumber> {
+        let index = self.take_index(table)?;
         self.forget_last_word(index);
         table.serials += 1;
         let qpn = table.slots[(index / Slot::QPS) as usize].qpn(index);
-        let number = Arc::new(QpNumber { node: self.clone(), qpn, index, serial: QpSerial(table.serials) });
-        let qp = Arc::new(make(&number));
-        table.live.insert(qpn, (qp.clone(), number));
-        Ok(qp)
+        Ok(QpNumber { node: self.clone(), qpn, index, serial: QpSerial(table.serials) })
     }
 
     fn take_index(&self, table: &mut Table) -> Result<u32> {
@@ -88,12 +96,14 @@ impl Node {
     /// The caller keeps the number until it has finished with the QP's shared record.
     pub fn remove_qp(&self, qp: &QpCore) -> Option<Arc<QpNumber>> {
         let mut table = self.qps.0.lock();
-        table.live.get(&qp.qpn).filter(|(live, _)| live.serial == qp.serial)?;
-        table.live.remove(&qp.qpn).map(|(_, number)| number)
+        // A server goes by its target's number, and is listed under its own.
+        let qpn = table.slots[(qp.index / Slot::QPS) as usize].qpn(qp.index);
+        table.live.get(&qpn).filter(|(live, _)| live.serial == qp.serial)?;
+        table.live.remove(&qpn).map(|(_, number)| number)
     }
 
     pub fn find_qp(&self, qpn: Qpn) -> Option<(Arc<QpCore>, Arc<QpNumber>)> {
-        self.qps.0.lock().live.get(&qpn).cloned()
+        self.qps.0.lock().live.get(&qpn).filter(|(qp, _)| qp.qpn == qpn).cloned()
     }
 
     /// Where a number of this process is in its tables, whether or not a QP has it.

@@ -9,6 +9,7 @@ use nonic_os::sync::Mutex;
 
 use super::Node;
 use crate::link::QpLink;
+use crate::verbs::cq::CqCore;
 use crate::verbs::qp::{QpCore, QpSerial};
 
 /// How often a polled CQ is checked to see that it still is.
@@ -20,7 +21,18 @@ const ROUND: Duration = Duration::from_millis(100);
 #[derive(Default)]
 pub struct Service {
     is_stopping: AtomicBool,
-    alarms: Mutex<BTreeMap<(Instant, QpSerial), Weak<QpCore>>>,
+    alarms: Mutex<BTreeMap<(Instant, SleeperId), Sleeper>>,
+}
+
+enum Sleeper {
+    Qp(Weak<QpCore>),
+    Cq(Weak<CqCore>),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum SleeperId {
+    Qp(QpSerial),
+    Cq { address: usize },
 }
 
 impl Node {
@@ -63,8 +75,7 @@ impl Node {
         self.wire.iter().for_each(|wire| wire.tidy(Instant::now()));
         self.host.lanes.reclaim();
         if self.host.lanes.is_running_short() {
-            let datagram_qps = self.all_qps().into_iter().filter(|qp| !qp.transport.is_connected());
-            datagram_qps.for_each(|qp| qp.drive(|link, rules| link.host.close_idle_lanes(rules)));
+            self.all_qps().iter().for_each(|qp| qp.drive(|link, rules| link.host.close_idle_lanes(rules)));
         }
         nonic_os::spawn::exit_if_only_ours_remain();
     }
@@ -80,9 +91,12 @@ impl Node {
             if first.key().0 > now {
                 return Some(first.key().0);
             }
-            let qp = first.remove();
+            let sleeper = first.remove();
             drop(alarms);
-            qp.upgrade().inspect(|qp| qp.drive(QpLink::catch_up));
+            match sleeper {
+                Sleeper::Qp(qp) => qp.upgrade().iter().for_each(|qp| qp.drive(QpLink::catch_up)),
+                Sleeper::Cq(cq) => cq.upgrade().iter().for_each(|cq| cq.announce_if_due(now)),
+            }
         }
     }
 
@@ -92,14 +106,22 @@ impl Node {
     }
 
     pub fn cancel_alarm(&self, qp: &QpCore, due: Instant) {
-        self.service.alarms.lock().remove(&(due, qp.serial));
+        self.service.alarms.lock().remove(&(due, SleeperId::Qp(qp.serial)));
     }
 
     /// Has the QP's link look at everything again at `due`.
     pub fn set_alarm(&self, qp: &Arc<QpCore>, due: Instant) {
+        self.wake_at(due, SleeperId::Qp(qp.serial), Sleeper::Qp(Arc::downgrade(qp)));
+    }
+
+    pub fn set_cq_alarm(&self, cq: &Weak<CqCore>, due: Instant) {
+        self.wake_at(due, SleeperId::Cq { address: cq.as_ptr().addr() }, Sleeper::Cq(cq.clone()));
+    }
+
+    fn wake_at(&self, due: Instant, id: SleeperId, sleeper: Sleeper) {
         let mut alarms = self.service.alarms.lock();
         let is_first = alarms.first_key_value().is_none_or(|((first, _), _)| due < *first);
-        alarms.insert((due, qp.serial), Arc::downgrade(qp));
+        alarms.insert((due, id), sleeper);
         drop(alarms);
         if is_first {
             self.arena().switchboard.doorbell.ring();

@@ -19,6 +19,8 @@ pub struct Completion {
     pub service_level: u8,
     /// The first 40 bytes of the buffer hold the datagram's routing header.
     pub has_grh: bool,
+    /// On the device's clock, if its CQ stamps completions.
+    pub timestamp: u64,
 }
 
 impl Completion {
@@ -37,6 +39,7 @@ impl Completion {
             path_bits: 0,
             service_level: 0,
             has_grh: false,
+            timestamp: 0,
         }
     }
 }

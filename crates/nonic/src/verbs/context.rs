@@ -1,4 +1,4 @@
-//! An opened device, its asynchronous events and its protection domains.
+//! An opened device and its asynchronous events.
 //!
 //! Every object keeps alive those that it depends on, so they can be dropped in any order. An
 //! object is in use while anything else holds its `Arc`.
@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use nonic_os::event_queue::EventQueue;
 
+pub use super::domain::{Pd, PdNumber};
 use crate::error::{Error, Result};
 use crate::node::{Device, Node};
 
@@ -40,6 +41,16 @@ pub enum AsyncKind {
     LastWqeReached = 16,
     ClientReregister = 17,
     GidChange = 18,
+}
+
+impl AsyncKind {
+    pub(crate) const OF_QPS: [Self; 5] = [
+        Self::QpFatal,
+        Self::QpInvalidRequest,
+        Self::QpAccessViolation,
+        Self::CommunicationEstablished,
+        Self::SendQueueDrained,
+    ];
 }
 
 /// Whether the event with this number is of a CQ, a QP or an SRQ, and not of a port or the device.
@@ -83,7 +94,7 @@ pub(crate) fn new_event_queue<T>() -> Result<EventQueue<T>> {
 }
 
 /// Raises one object's asynchronous events.
-pub(crate) struct Reporter {
+pub struct Reporter {
     events: Arc<EventQueue<AsyncEvent>>,
     pub cookie: Cookie,
 }
@@ -95,40 +106,5 @@ impl Reporter {
 
     pub fn withdraw(&self) {
         self.events.withdraw(|event| event.cookie == self.cookie && is_of_object(event.kind as u32));
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct PdNumber(pub u32);
-
-/// A protection domain: the QPs and memory that may be used together.
-pub struct Pd {
-    context: Arc<Context>,
-    number: PdNumber,
-}
-
-impl Pd {
-    pub fn new(context: &Arc<Context>) -> Result<Arc<Self>> {
-        context.device.check_usable()?;
-        let number = PdNumber(context.node().take_id(|node| &node.pds)?);
-        Ok(Arc::new(Self { context: context.clone(), number }))
-    }
-
-    pub fn context(&self) -> &Arc<Context> {
-        &self.context
-    }
-
-    pub(crate) fn number(&self) -> PdNumber {
-        self.number
-    }
-
-    pub(crate) fn node(&self) -> &Arc<Node> {
-        self.context.node()
-    }
-}
-
-impl Drop for Pd {
-    fn drop(&mut self) {
-        self.node().unless_inherited(|node| node.pds.give_back(self.number.0));
     }
 }

@@ -1,15 +1,17 @@
 //! Completion queues and their channels.
 
-use std::collections::VecDeque;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use nonic_os::biased::BiasedMutex;
+use nonic_os::deque::Deque;
 use nonic_os::event_queue::EventQueue;
 use nonic_proto::{IdPool, Qpn};
 
 use super::completion::{Completion, Status};
 use super::context::{self, AsyncKind, Context, Cookie, Reporter};
+use super::domain::{Pd, Resource};
 use crate::error::{Result, require};
 use crate::host::Poller;
 use crate::limits;
@@ -40,7 +42,18 @@ pub struct CqOptions {
     pub vector: u32,
     /// When the queue is full, lose the oldest completion and carry on.
     pub ignore_overrun: bool,
+    pub has_timestamps: bool,
+    pub parent_domain: Option<Arc<Pd>>,
     pub cookie: Cookie,
+}
+
+/// An armed CQ keeps its event back until it has `count` completions for it, or the first has waited `period`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Moderation {
+    /// Zero is no limit.
+    pub count: u16,
+    /// Zero turns moderation off.
+    pub period: Duration,
 }
 
 /// Which completion an armed CQ announces.
@@ -54,35 +67,46 @@ pub enum Arm {
 pub struct Cq {
     context: Arc<Context>,
     _channel: Option<Arc<CompletionChannel>>,
+    parent_domain: Option<Arc<Pd>>,
     pub(crate) core: Arc<CqCore>,
 }
 
 impl Cq {
     pub fn new(context: &Arc<Context>, options: CqOptions) -> Result<Arc<Self>> {
-        let CqOptions { capacity, channel, vector, ignore_overrun, cookie } = options;
+        let CqOptions { capacity, channel, vector, ignore_overrun, has_timestamps, parent_domain, cookie } =
+            options;
         context.device().check_usable()?;
         check_capacity(capacity)?;
         require(vector < limits::COMPLETION_VECTORS, "the device has no such completion vector")?;
         let is_own = channel.as_ref().is_none_or(|channel| Arc::ptr_eq(&channel.context, context));
         require(is_own, "the completion channel belongs to another context")?;
+        let suits = |domain: &Arc<Pd>| domain.is_parent() && Arc::ptr_eq(domain.context(), context);
+        require(parent_domain.as_ref().is_none_or(suits), "that is not a parent domain of this context")?;
+        let entries =
+            parent_domain.as_ref().map(|domain| domain.new_queue(capacity, Resource::CompletionQueue));
         let queue = Queue {
-            entries: VecDeque::new(),
+            entries: entries.transpose()?.unwrap_or_default(),
+            moderation: Moderation::default(),
+            kept_back: None,
             capacity: capacity as usize,
             armed: None,
             is_overrun: false,
             free_seats: IdPool::new(u32::MAX, 0),
             seats: Vec::new(),
         };
-        let core = CqCore {
-            poller: Poller::new(context.node())?,
+        let poller = Poller::new(context.node())?;
+        let core = Arc::new_cyclic(|itself| CqCore {
+            itself: itself.clone(),
+            poller,
+            has_timestamps,
             reporter: context.reporter(cookie),
             channel: channel.as_ref().map(|channel| channel.events.clone()),
             ignore_overrun,
             has_wire_traffic: AtomicBool::new(false),
             len: AtomicUsize::new(0),
             queue: BiasedMutex::new(queue),
-        };
-        Ok(Arc::new(Self { context: context.clone(), _channel: channel, core: Arc::new(core) }))
+        });
+        Ok(Arc::new(Self { context: context.clone(), _channel: channel, parent_domain, core }))
     }
 
     pub fn context(&self) -> &Arc<Context> {
@@ -131,16 +155,35 @@ impl Cq {
     pub fn resize(&self, capacity: u32) -> Result<()> {
         self.context.node().check_not_inherited()?;
         check_capacity(capacity)?;
+        let room =
+            self.parent_domain.as_ref().map(|domain| domain.borrow_room(capacity, Resource::CompletionQueue));
+        let (room, mut queue) = (room.transpose()?.flatten(), self.core.queue.lock());
+        let left_over = room.and_then(|room| room.house(&mut queue.entries));
+        let fits = queue.entries.len() <= capacity as usize;
+        queue.capacity = if fits { capacity as usize } else { queue.capacity };
+        drop((queue, left_over));
+        require(fits, "the CQ holds more completions than the new size")
+    }
+
+    pub fn moderate(&self, moderation: Moderation) -> Result<()> {
+        self.context.device().check_usable()?;
+        require(
+            moderation.period <= limits::MODERATION_PERIOD,
+            "the period is longer than the device allows",
+        )?;
         let mut queue = self.core.queue.lock();
-        require(queue.entries.len() <= capacity as usize, "the CQ holds more completions than the new size")?;
-        queue.capacity = capacity as usize;
+        queue.moderation = moderation;
+        if queue.kept_back.is_some() {
+            self.core.announce(&mut queue);
+        }
         Ok(())
     }
 
     /// Takes back its unread events, as dropping it would.
     pub fn withdraw_events(&self) {
         self.context.node().unless_inherited(|_| {
-            let CqCore { reporter, channel, .. } = &*self.core;
+            let CqCore { reporter, channel, queue, .. } = &*self.core;
+            queue.lock().kept_back = None;
             reporter.withdraw();
             channel.iter().for_each(|channel| _ = channel.withdraw(|cookie| *cookie == reporter.cookie));
         });
@@ -154,12 +197,18 @@ fn check_capacity(capacity: u32) -> Result<()> {
 impl Drop for Cq {
     fn drop(&mut self) {
         self.withdraw_events();
-        self.context.node().unless_inherited(|_| self.core.poller.close());
+        self.context.node().unless_inherited(|_| {
+            self.core.poller.close();
+            let loan = self.core.queue.lock().entries.vacate();
+            drop(loan);
+        });
     }
 }
 
 /// The part of a CQ that its QPs use.
-pub(crate) struct CqCore {
+pub struct CqCore {
+    itself: Weak<Self>,
+    has_timestamps: bool,
     pub poller: Arc<Poller>,
     reporter: Reporter,
     channel: Option<Arc<EventQueue<Cookie>>>,
@@ -172,7 +221,10 @@ pub(crate) struct CqCore {
 }
 
 struct Queue {
-    entries: VecDeque<Entry>,
+    entries: Deque<Entry>,
+    moderation: Moderation,
+    /// How many completions are waiting for their event, and when it is due at the latest.
+    kept_back: Option<(u32, Instant)>,
     capacity: usize,
     armed: Option<Arm>,
     is_overrun: bool,
@@ -183,9 +235,10 @@ struct Queue {
 
 /// Names a send queue to its CQ.
 #[derive(Clone, Copy)]
-pub(crate) struct Seat(u32);
+pub struct Seat(u32);
 
-pub(crate) struct Entry {
+#[derive(Clone, Copy)]
+pub struct Entry {
     pub completion: Completion,
     pub solicited: bool,
     /// As on an adapter, a send queue gets its slots back only when a completion is polled. This
@@ -207,7 +260,7 @@ impl Queue {
 }
 
 /// The completion was lost, and the CQ takes no more.
-pub(crate) struct Overrun;
+pub struct Overrun;
 
 /// A completion event that was kept back, as the least that a CQ must be armed with to want it.
 pub(crate) type HeldEvent = Option<Arm>;
@@ -221,7 +274,7 @@ impl CqCore {
 
     /// If there is a `hold`, an event that the entry raises goes there and not to the channel.
     #[inline(always)]
-    pub fn push(&self, entry: Entry, hold: Option<&mut HeldEvent>) -> std::result::Result<(), Overrun> {
+    pub fn push(&self, mut entry: Entry, hold: Option<&mut HeldEvent>) -> std::result::Result<(), Overrun> {
         let mut queue = self.queue.lock();
         if queue.is_overrun || queue.entries.len() >= queue.capacity {
             self.overflow(&mut queue)?;
@@ -231,12 +284,15 @@ impl CqCore {
         } else {
             Arm::Any
         };
+        if self.has_timestamps {
+            entry.completion.timestamp = nonic_os::clock::now();
+        }
         queue.entries.push_back(entry);
         self.len.store(queue.entries.len(), Ordering::Relaxed);
         if queue.armed >= Some(wanted_by) {
             match hold {
                 Some(held) => *held = Some(held.map_or(wanted_by, |earlier| earlier.min(wanted_by))),
-                None => self.announce(&mut queue),
+                None => self.announce_in_time(&mut queue),
             }
         }
         Ok(())
@@ -262,8 +318,27 @@ impl CqCore {
     }
 
     #[inline(never)]
+    fn announce_in_time(&self, queue: &mut Queue) {
+        let Moderation { count, period } = queue.moderation;
+        let waiting = queue.kept_back.map_or(0, |(waiting, _)| waiting).saturating_add(1);
+        if period.is_zero() || waiting == count.into() {
+            return self.announce(queue);
+        }
+        let due = queue.kept_back.map_or_else(|| Instant::now() + period, |(_, due)| due);
+        if queue.kept_back.replace((waiting, due)).is_none() {
+            self.poller.node().set_cq_alarm(&self.itself, due);
+        }
+    }
+
+    pub fn announce_if_due(&self, now: Instant) {
+        let mut queue = self.queue.lock();
+        if queue.kept_back.is_some_and(|(_, due)| due <= now) {
+            self.announce(&mut queue);
+        }
+    }
+
     fn announce(&self, queue: &mut Queue) {
-        queue.armed = None;
+        (queue.armed, queue.kept_back) = (None, None);
         self.poller.set_armed(false);
         if let Some(channel) = &self.channel {
             channel.push(self.reporter.cookie);

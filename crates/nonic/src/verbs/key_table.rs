@@ -4,6 +4,7 @@
 //! as the responder would. A key is 3 bits of generation, 21 of index and an 8-bit tag.
 
 use nonic_os::published::{Published, WORDS};
+use nonic_os::void::VOID_BYTES;
 
 use super::context::PdNumber;
 use super::qp::QpSerial;
@@ -21,7 +22,7 @@ pub fn compose(index: u32, turn: u16) -> u32 {
 
 bitflags::bitflags! {
     /// The numbers are those of libibverbs.
-    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
     pub struct Access: u32 {
         const LOCAL_WRITE = 1;
         const REMOTE_WRITE = 1 << 1;
@@ -30,6 +31,8 @@ bitflags::bitflags! {
         const WINDOW_BIND = 1 << 4;
         /// Addresses count from the start of the region or window.
         const ZERO_BASED = 1 << 5;
+        /// Its pages need not be mapped. An access to one that is not fails.
+        const ON_DEMAND = 1 << 6;
     }
 }
 
@@ -45,6 +48,8 @@ pub struct Grant {
     pub pd: PdNumber,
     pub access: Access,
     pub is_window: bool,
+    /// Its length is zero, and its address is that of a `Void`.
+    pub is_null: bool,
     /// A window of type 2 is open to one QP only.
     pub qp: Option<QpSerial>,
     pub iova: u64,
@@ -72,12 +77,19 @@ impl KeyTable {
     /// Where the claimed bytes are in the owner's address space, if the claim is good.
     #[inline]
     pub fn locate(&self, claim: Claim) -> Option<usize> {
+        self.locate_with_access(claim).map(|(address, _)| address)
+    }
+
+    /// The same, and all that the key allows.
+    #[inline]
+    pub fn locate_with_access(&self, claim: Claim) -> Option<(usize, Access)> {
         let grant = self.grant(claim.key)?;
-        let offset = claim.iova.checked_sub(grant.iova)?;
-        let fits = offset <= grant.length && claim.length <= grant.length - offset;
         let is_open = claim.through.map_or(!grant.is_window, |qp| grant.qp.is_none_or(|only| only == qp));
-        (fits && is_open && grant.pd == claim.pd && grant.access.contains(claim.access))
-            .then(|| grant.address.wrapping_add(offset as usize))
+        if !is_open || grant.pd != claim.pd || !grant.access.contains(claim.access) {
+            return None;
+        }
+        let address = grant.address_of(claim.iova, claim.length).or_else(|| grant.address_in_void(claim))?;
+        Some((address, grant.access))
     }
 
     #[inline]
@@ -100,8 +112,23 @@ impl KeyTable {
 }
 
 impl Grant {
+    #[inline]
+    pub fn address_of(&self, iova: u64, length: u64) -> Option<usize> {
+        let offset = iova.checked_sub(self.iova)?;
+        (offset <= self.length && length <= self.length - offset)
+            .then(|| self.address.wrapping_add(offset as usize))
+    }
+
+    #[inline]
+    fn address_in_void(&self, claim: Claim) -> Option<usize> {
+        let half = if claim.access.contains(Access::LOCAL_WRITE) { VOID_BYTES } else { 0 };
+        (self.is_null && claim.length <= VOID_BYTES as u64).then(|| self.address + half)
+    }
+
     fn to_words(self) -> [u64; WORDS] {
-        let rights = u64::from(self.access.bits() as u8) << 1 | u64::from(self.is_window);
+        let rights = u64::from(self.is_null) << 9
+            | u64::from(self.access.bits() as u8) << 1
+            | u64::from(self.is_window);
         let owner = u64::from(self.key) << 32 | u64::from(self.pd.0) << 12 | rights;
         [owner, self.iova, self.length, self.address as u64, self.qp.map_or(0, |qp| qp.0)]
     }
@@ -113,6 +140,7 @@ impl Grant {
             pd: PdNumber(owner as u32 >> 12),
             access: Access::from_bits_truncate(owner as u32 >> 1),
             is_window: owner & 1 == 1,
+            is_null: owner >> 9 & 1 == 1,
             qp: (qp != 0).then_some(QpSerial(qp)),
             iova,
             length,

@@ -1,33 +1,29 @@
 //! Giving out keys, binding windows, and taking a key back so that no access outlasts it.
 
 use std::collections::HashMap;
-use std::ops::Range;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::OnceLock;
 
 use nonic_os::Errno;
-use nonic_os::biased::{BiasedGuard, BiasedMutex};
-use nonic_os::span::{Span, Spans};
-use nonic_os::sync::{Mutex, Padded};
+use nonic_os::sync::Mutex;
+use nonic_os::void::Void;
 use nonic_proto::{IdPool, RemoteKey};
 
 use super::context::PdNumber;
-use super::key_table::{self, Access, Claim, Grant, KeyTable};
+use super::key_table::{self, Access, Claim, Grant};
 use super::memory::WindowKind;
 use super::qp::QpSerial;
-use super::work::{Bind, Sge};
+use super::work::Bind;
 use crate::error::{Error, Result};
 use crate::limits;
 use crate::node::Node;
 
 /// An index rests this long between uses, and has 2,048 keys to go through.
 const INDEX_REST: usize = 4096;
-const GATES: usize = 64;
 
 pub struct Keys {
     book: Mutex<Book>,
-    /// A thread holds its own gate while it touches registered memory, so a revocation that has
-    /// passed through them all has seen the end of every access that began before it.
-    gates: [Padded<BiasedMutex<()>>; GATES],
+    /// What null regions stand on.
+    void: OnceLock<Void>,
 }
 
 struct Book {
@@ -36,6 +32,8 @@ struct Book {
     turns: Vec<u16>,
     first_turn: u16,
     regions: u32,
+    /// By index, the PD of each fast region.
+    reserved: HashMap<u32, PdNumber>,
     windows: HashMap<u32, WindowState>,
     /// How many windows each region has, by its key.
     window_counts: HashMap<u32, u32>,
@@ -58,9 +56,9 @@ impl Keys {
         let mut indices = IdPool::new(key_table::INDICES, INDEX_REST);
         // No key is to be 0, which is what a request that was never filled in has.
         indices.take();
-        let (turns, windows, window_counts) = Default::default();
-        let book = Book { indices, turns, first_turn: seed, regions: 0, windows, window_counts };
-        Self { book: Mutex::new(book), gates: std::array::from_fn(|_| Padded(BiasedMutex::personal(()))) }
+        let (turns, reserved, windows, window_counts) = Default::default();
+        let book = Book { indices, turns, first_turn: seed, regions: 0, reserved, windows, window_counts };
+        Self { book: Mutex::new(book), void: OnceLock::new() }
     }
 }
 
@@ -70,9 +68,24 @@ impl Book {
         if self.turns.len() <= index as usize {
             self.turns.resize(index as usize + 1, self.first_turn);
         }
+        Some(self.next_key_at(index))
+    }
+
+    fn next_key_at(&mut self, index: u32) -> u32 {
         let turn = &mut self.turns[index as usize];
         *turn = turn.wrapping_add(1);
-        Some(key_table::compose(index, *turn))
+        key_table::compose(index, *turn)
+    }
+
+    fn last_key_at(&self, index: u32) -> u32 {
+        key_table::compose(index, self.turns[index as usize])
+    }
+
+    fn take_region_key(&mut self) -> Result<u32> {
+        let key = (self.regions < limits::REGIONS).then(|| self.take_key()).flatten();
+        let key = key.ok_or_else(|| Error::new(Errno::NOMEM, "the process has as many regions as it may"))?;
+        self.regions += 1;
+        Ok(key)
     }
 
     fn window(&mut self, key: RemoteKey) -> std::result::Result<&mut WindowState, Forbidden> {
@@ -87,11 +100,48 @@ impl Node {
     /// Publishes the grant that `describe` makes of a new key.
     pub fn add_region(&self, describe: impl FnOnce(u32) -> Grant) -> Result<u32> {
         let mut book = self.keys.book.lock();
-        let key = (book.regions < limits::REGIONS).then(|| book.take_key()).flatten();
-        let key = key.ok_or_else(|| Error::new(Errno::NOMEM, "the process has as many regions as it may"))?;
-        book.regions += 1;
+        let key = book.take_region_key()?;
         self.arena().keys.publish(&describe(key));
         Ok(key)
+    }
+
+    pub fn void_address(&self) -> Result<usize> {
+        if self.keys.void.get().is_none() {
+            _ = self
+                .keys
+                .void
+                .set(Void::new().map_err(Error::os("map 4 GiB of address space for the null region"))?);
+        }
+        Ok(self.keys.void.get().map_or(0, Void::address))
+    }
+
+    pub fn reserve_key(&self, pd: PdNumber) -> Result<u32> {
+        let mut book = self.keys.book.lock();
+        let key = book.take_region_key()?;
+        if book.reserved.is_empty() {
+            self.gates.favour_nobody();
+        }
+        book.reserved.insert(key_table::index_of(key), pd);
+        Ok(key)
+    }
+
+    pub fn map_reserved(&self, any_key: u32, describe: impl FnOnce(u32) -> Grant) -> u32 {
+        let (mut book, index) = (self.keys.book.lock(), key_table::index_of(any_key));
+        self.revoke_if_mapped(book.last_key_at(index));
+        let key = book.next_key_at(index);
+        self.arena().keys.publish(&describe(key));
+        key
+    }
+
+    pub fn unmap_reserved(&self, any_key: u32) {
+        let book = self.keys.book.lock();
+        self.revoke_if_mapped(book.last_key_at(key_table::index_of(any_key)));
+    }
+
+    fn revoke_if_mapped(&self, key: u32) {
+        if self.arena().keys.grant(key).is_some() {
+            self.revoke_key(key);
+        }
     }
 
     pub fn replace_region(&self, grant: &Grant) -> Result<()> {
@@ -114,8 +164,10 @@ impl Node {
                 book.windows.values().filter(is_onto_it).map(|window| window.key).collect();
             windows.into_iter().for_each(|window| self.unbind(&mut book, RemoteKey(window)));
         }
-        self.revoke_key(key);
-        book.indices.give_back(key_table::index_of(key));
+        let index = key_table::index_of(key);
+        self.revoke_key(book.last_key_at(index));
+        book.reserved.remove(&index);
+        book.indices.give_back(index);
         book.regions -= 1;
     }
 
@@ -178,13 +230,24 @@ impl Node {
             iova: bind.address,
             length: bind.length,
         };
-        let address = self.arena().keys.locate(claim).ok_or(Forbidden)?;
+        let (address, of_region) = self.arena().keys.locate_with_access(claim).ok_or(Forbidden)?;
         let iova = if bind.access.contains(Access::ZERO_BASED) { 0 } else { bind.address };
-        let access = bind.access & Access::REMOTE;
-        Ok(Grant { key: bind.new_key.0, pd, access, is_window: true, qp, iova, length: bind.length, address })
+        let access = bind.access & Access::REMOTE | of_region & Access::ON_DEMAND;
+        Ok(Grant {
+            key: bind.new_key.0,
+            pd,
+            access,
+            is_window: true,
+            is_null: false,
+            qp,
+            iova,
+            length: bind.length,
+            address,
+        })
     }
 
-    /// Only a window of type 2 can be invalidated. A peer can do it only `through` the QP that bound it.
+    /// Only a fast region or a window of type 2 can be invalidated. A peer can reach such a window only
+    /// `through` the QP that bound it, and such a region only if it has some remote right.
     pub fn invalidate(
         &self,
         key: RemoteKey,
@@ -192,6 +255,18 @@ impl Node {
         through: Option<QpSerial>,
     ) -> std::result::Result<(), Forbidden> {
         let mut book = self.keys.book.lock();
+        if let Some(own_pd) = book.reserved.get(&key_table::index_of(key.0)) {
+            let is_private =
+                self.arena().keys.grant(key.0).is_some_and(|grant| !grant.access.intersects(Access::REMOTE));
+            if *own_pd != pd
+                || key.0 != book.last_key_at(key_table::index_of(key.0))
+                || is_private && through.is_some()
+            {
+                return Err(Forbidden);
+            }
+            self.revoke_if_mapped(key.0);
+            return Ok(());
+        }
         let window = book.window(key)?;
         let is_other_qps = window.bound.zip(through).is_some_and(|((_, binder), through)| binder != through);
         if window.kind != WindowKind::Type2 || window.key != key.0 || window.pd != pd || is_other_qps {
@@ -213,77 +288,12 @@ impl Node {
 
     fn revoke_key(&self, key: u32) {
         self.arena().keys.withdraw(key);
-        self.keys.gates.iter().for_each(|gate| gate.wait_for_holder());
+        self.gates.pass_through_all();
         self.end_visits(key);
-    }
-
-    /// Lets this thread touch registered memory. It must hold no other pass, and revoke nothing meanwhile.
-    #[inline]
-    pub fn pass(&self) -> Pass<'_> {
-        static THREADS: AtomicUsize = AtomicUsize::new(0);
-        thread_local!(static GATE: usize = THREADS.fetch_add(1, Ordering::Relaxed) % GATES);
-        let gate = self.keys.gates[GATE.with(|gate| *gate)].lock();
-        Pass { table: &self.arena().keys, _gate: gate }
     }
 }
 
 fn check_no_windows(book: &Book, region: u32) -> Result<()> {
     let is_bound = book.window_counts.contains_key(&region);
     if is_bound { Err(Error::new(Errno::BUSY, "a window is bound to the region")) } else { Ok(()) }
-}
-
-/// While this lives, no revocation of this process's keys returns.
-pub struct Pass<'a> {
-    table: &'a KeyTable,
-    _gate: BiasedGuard<'a, ()>,
-}
-
-impl Pass<'_> {
-    #[inline]
-    pub fn span(&self, claim: Claim) -> Option<Span<'_>> {
-        // SAFETY: whoever registered the memory vouched for it until its key is revoked, and that
-        // waits for this pass.
-        self.table.locate(claim).map(|address| unsafe { Span::new(address, claim.length as usize) })
-    }
-
-    /// Adds to `spans` the bytes `range` of a request's memory. Pieces outside it are not checked.
-    #[inline(always)]
-    pub fn resolve<'a>(
-        &'a self,
-        sges: &[Sge],
-        range: Range<u32>,
-        pd: PdNumber,
-        access: Access,
-        spans: &mut Spans<'a>,
-    ) -> Option<()> {
-        let mut add = |sge: Sge| {
-            let (key, iova, length) = (sge.key.0, sge.address, sge.length.into());
-            self.span(Claim { key, pd, through: None, access, iova, length }).map(|span| spans.push(span))
-        };
-        match *sges {
-            [only] if range.start < range.end && range.end <= only.length => add(Sge {
-                address: only.address.wrapping_add(range.start.into()),
-                length: range.end - range.start,
-                ..only
-            }),
-            _ => resolve_each(sges, range, &mut add),
-        }
-    }
-}
-
-#[inline(never)]
-fn resolve_each(sges: &[Sge], range: Range<u32>, add: &mut impl FnMut(Sge) -> Option<()>) -> Option<()> {
-    clip(sges, range).try_for_each(add)
-}
-
-/// The pieces of `sges` that hold the bytes `range` of their whole.
-#[inline]
-pub fn clip(sges: &[Sge], range: Range<u32>) -> impl Iterator<Item = Sge> {
-    let (mut skip, mut left) = (range.start, range.end - range.start);
-    sges.iter().filter_map(move |sge| {
-        let skipped = skip.min(sge.length);
-        let length = (sge.length - skipped).min(left);
-        (skip, left) = (skip - skipped, left - length);
-        (length > 0).then(|| Sge { address: sge.address.wrapping_add(skipped.into()), length, key: sge.key })
-    })
 }

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use nonic_os::Errno;
+use nonic_os::deque::Deque;
 
 use super::work::Sge;
 use crate::error::{Error, Result, require};
@@ -10,12 +11,13 @@ use crate::error::{Error, Result, require};
 pub struct ReceiveQueue {
     pub depth: u32,
     pub max_sges: u32,
-    requests: VecDeque<Posted>,
+    pub requests: Deque<Posted>,
     /// The SGEs after each request's first.
     further_sges: VecDeque<Sge>,
 }
 
-struct Posted {
+#[derive(Clone, Copy)]
+pub struct Posted {
     id: u64,
     /// Empty for a request that has none.
     first_sge: Sge,
@@ -23,8 +25,8 @@ struct Posted {
 }
 
 impl ReceiveQueue {
-    pub fn new(depth: u32, max_sges: u32) -> Self {
-        Self { depth, max_sges, requests: VecDeque::new(), further_sges: VecDeque::new() }
+    pub fn new(depth: u32, max_sges: u32, requests: Deque<Posted>) -> Self {
+        Self { depth, max_sges, requests, further_sges: VecDeque::new() }
     }
 
     pub fn len(&self) -> usize {

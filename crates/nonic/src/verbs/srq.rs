@@ -4,13 +4,18 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 
 use nonic_os::biased::BiasedMutex;
+use nonic_proto::Srqn;
 
 use super::context::{AsyncKind, Cookie, Pd, PdNumber, Reporter};
+use super::cq::Cq;
+use super::domain::Resource;
 use super::qp::QpCore;
 use super::receive_queue::ReceiveQueue;
 use super::work::Sge;
+use super::xrc::XrcDomain;
 use crate::error::{Result, require};
 use crate::limits;
+use crate::node::QpNumber;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SrqAttributes {
@@ -23,11 +28,18 @@ pub struct SrqAttributes {
 pub struct Srq {
     pd: Arc<Pd>,
     id: u32,
+    xrc: Option<XrcTies>,
     pub(crate) core: Arc<SrqCore>,
 }
 
+struct XrcTies {
+    number: QpNumber,
+    _domain: Arc<XrcDomain>,
+    _cq: Arc<Cq>,
+}
+
 /// The part of an SRQ that its QPs use.
-pub(crate) struct SrqCore {
+pub struct SrqCore {
     pub pd: PdNumber,
     reporter: Reporter,
     state: BiasedMutex<State>,
@@ -42,22 +54,52 @@ struct State {
 
 impl Srq {
     pub fn new(pd: &Arc<Pd>, depth: u32, max_sges: u32, cookie: Cookie) -> Result<Arc<Self>> {
+        Self::make(pd, depth, max_sges, cookie).map(Arc::new)
+    }
+
+    /// One that any target QP of `domain` can take receives from, which then complete on `cq`.
+    pub fn new_xrc(
+        pd: &Arc<Pd>,
+        (domain, cq): (&Arc<XrcDomain>, &Arc<Cq>),
+        depth: u32,
+        max_sges: u32,
+        cookie: Cookie,
+    ) -> Result<Arc<Self>> {
+        let are_own = Arc::ptr_eq(domain.context(), pd.context()) && Arc::ptr_eq(cq.context(), pd.context());
+        require(are_own, "the XRC domain or the CQ belongs to another context")?;
+        let mut srq = Self::make(pd, depth, max_sges, cookie)?;
+        let number = pd.node().take_qp_number()?;
+        pd.node().begin_serving(Srqn(number.qpn), domain.id, &srq.core, &cq.core);
+        srq.xrc = Some(XrcTies { number, _domain: domain.clone(), _cq: cq.clone() });
+        Ok(Arc::new(srq))
+    }
+
+    fn make(pd: &Arc<Pd>, depth: u32, max_sges: u32, cookie: Cookie) -> Result<Self> {
         pd.context().device().check_usable()?;
         check_depth(depth)?;
         require(max_sges <= limits::SGES, "the SRQ asks for more SGEs than the device allows")?;
+        let requests = pd.new_queue(depth, Resource::SharedReceiveQueue)?;
         let id = pd.node().take_id(|node| &node.srqs)?;
-        let state =
-            State { queue: ReceiveQueue::new(depth, max_sges.max(1)), limit: 0, starved: VecDeque::new() };
+        let state = State {
+            queue: ReceiveQueue::new(depth, max_sges.max(1), requests),
+            limit: 0,
+            starved: VecDeque::new(),
+        };
         let core = SrqCore {
             pd: pd.number(),
             reporter: pd.context().reporter(cookie),
             state: BiasedMutex::new(state),
         };
-        Ok(Arc::new(Self { pd: pd.clone(), id, core: Arc::new(core) }))
+        Ok(Self { pd: pd.clone(), id, xrc: None, core: Arc::new(core) })
     }
 
     pub fn pd(&self) -> &Arc<Pd> {
         &self.pd
+    }
+
+    /// Only an XRC SRQ has one.
+    pub fn number(&self) -> Option<Srqn> {
+        self.xrc.as_ref().map(|xrc| Srqn(xrc.number.qpn))
     }
 
     pub fn post(&self, id: u64, sges: &[Sge]) -> Result<()> {
@@ -78,12 +120,19 @@ impl Srq {
     /// Changes both or neither.
     pub fn modify(&self, depth: Option<u32>, limit: Option<u32>) -> Result<()> {
         self.pd.node().check_not_inherited()?;
+        depth.map(check_depth).transpose()?;
+        // It outlives the lock, since dropping a loan calls the program.
+        let mut room = depth
+            .map(|depth| self.pd.borrow_room(depth, Resource::SharedReceiveQueue))
+            .transpose()?
+            .flatten();
         let mut state = self.core.state.lock();
         let (depth, limit) = (depth.unwrap_or(state.queue.depth), limit.unwrap_or(state.limit));
-        check_depth(depth)?;
         require(state.queue.len() <= depth as usize, "the SRQ holds more receives than the new size")?;
         require(limit <= depth, "the limit is above the SRQ's size")?;
         (state.queue.depth, state.limit) = (depth, limit);
+        let left_over = room.take().and_then(|room| room.house(&mut state.queue.requests));
+        drop((state, left_over));
         Ok(())
     }
 
@@ -93,9 +142,12 @@ impl Srq {
         Ok(SrqAttributes { depth: state.queue.depth, max_sges: state.queue.max_sges, limit: state.limit })
     }
 
-    /// Takes back its unread events, as dropping it would.
+    /// Stops serving XRC targets and takes back its unread events, as dropping it would.
     pub fn withdraw_events(&self) {
-        self.pd.node().unless_inherited(|_| self.core.reporter.withdraw());
+        self.pd.node().unless_inherited(|node| {
+            self.number().into_iter().for_each(|number| node.stop_serving(number));
+            self.core.reporter.withdraw();
+        });
     }
 }
 
@@ -106,7 +158,11 @@ fn check_depth(depth: u32) -> Result<()> {
 impl Drop for Srq {
     fn drop(&mut self) {
         self.withdraw_events();
-        self.pd.node().unless_inherited(|node| node.srqs.give_back(self.id));
+        self.pd.node().unless_inherited(|node| {
+            node.srqs.give_back(self.id);
+            let loan = self.core.state.lock().queue.requests.vacate();
+            drop(loan);
+        });
     }
 }
 

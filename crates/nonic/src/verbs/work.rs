@@ -60,6 +60,12 @@ pub enum Work {
 }
 
 impl Work {
+    /// Whether its request's SGEs count.
+    #[inline]
+    pub fn has_memory(self) -> bool {
+        matches!(self, Self::Transfer(operation) if !matches!(operation, Operation::Atomic(_, Atomic::Write(_))))
+    }
+
     pub fn is_offered_by(self, transport: Transport) -> bool {
         match self {
             Self::Transfer(Operation::Send(None | Some(Tag::Immediate(_)))) => true,

@@ -1,11 +1,14 @@
 //! An RC or UC QP whose peer is on another host.
 
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::Instant;
 
 use nonic_os::span::Spans;
 use nonic_os::{Errno, complain};
 use nonic_proto::subnet::{PKey, Passage};
-use nonic_proto::transport::{Body, Discard, Failure, LastWord, MOST_PACKETS, Requester, Responder, Terms};
+use nonic_proto::transport::{
+    Baton, Body, Discard, Failure, LastWord, MOST_PACKETS, Requester, Responder, Terms,
+};
 use nonic_proto::{Message, Mtu, Nak, Operation, Psn, Srqn, Transport};
 
 use super::dispatch::Arrival;
@@ -15,7 +18,7 @@ use super::roads::Berth;
 use super::route::{Route, Way};
 use super::sending;
 use crate::error::{Error, Result};
-use crate::verbs::keys::Pass;
+use crate::verbs::pass::Pass;
 use crate::verbs::qp::QpCore;
 use crate::verbs::qp::attributes::{Attributes, State};
 use crate::verbs::qp::requester::Outgoing;
@@ -108,8 +111,18 @@ impl WireLink {
         if self.responder.owes_read() && !matches!(packet.body, Body::Read(_)) {
             self.speak(rules, now, false);
         }
-        self.responder
-            .handle_request(packet, &mut Execution { rules, payload, is_mapped: &mut self.is_arrival_mapped })
+        let mut execution = Execution { rules, payload, is_mapped: &mut self.is_arrival_mapped };
+        let Some(shared) = execution.rules.qp.baton() else {
+            return self.responder.handle_request(packet, &mut execution);
+        };
+        // Only the process that gets the expected packet can move the baton, so it needs no lock.
+        let baton = Baton::from_bits(shared.load(Acquire));
+        self.responder.take_baton(baton);
+        let outcome = self.responder.handle_request(packet, &mut execution);
+        if self.responder.baton() != baton {
+            shared.store(self.responder.baton().to_bits(), Release);
+        }
+        outcome
     }
 
     /// Ends a run of arrivals. A program that has just received often replies at once, and one
@@ -165,7 +178,13 @@ impl WireLink {
     #[inline]
     fn send(&mut self, rules: &mut Rules, now: Instant, must_ack: bool) {
         match &mut self.sending {
-            Sending::Reliable(requester) => sending::admit(requester, rules),
+            Sending::Reliable(requester) => {
+                sending::admit(requester, rules);
+                if requester.terms.srq != self.responder.terms.srq {
+                    self.responder.terms.srq = requester.terms.srq;
+                    self.turn_to_srq(rules.qp);
+                }
+            }
             Sending::Unreliable(psn) => {
                 return sending::send_unreliably(&self.responder.terms, psn, &self.route, rules);
             }
@@ -190,6 +209,14 @@ impl WireLink {
             self.alarm.replace(due).into_iter().for_each(|later| rules.qp.node.cancel_alarm(rules.qp, later));
             rules.qp.node.set_alarm(rules.qp, due);
         }
+    }
+
+    /// Packets for different processes have to leave from different ports.
+    #[cold]
+    fn turn_to_srq(&mut self, qp: &QpCore) {
+        let route =
+            qp.node.wire.as_ref().and_then(|wire| wire.route_to(self.route.way, self.responder.terms.srq.0));
+        route.into_iter().for_each(|route| self.route.outlet = route.outlet);
     }
 
     /// Sends what the engines have ready. An ACK that need not go still joins any other packet.
@@ -244,7 +271,7 @@ fn send_answers<'a>(
     for sent in 0..MOST_PACKETS {
         let Some(answer) = responder.poll_answer() else { break };
         let mut memory = Spans::new();
-        if let Some(source) = answer.source {
+        if let Some(source) = answer.source.filter(|source| source.length > 0) {
             let needs_check = sent == 0 || answer.is_first();
             let message = Message {
                 operation: Operation::Read(source.remote),
@@ -252,17 +279,17 @@ fn send_answers<'a>(
                 solicited: false,
             };
             let Some(rest) =
-                rules.remote_memory(pass, &message).filter(|rest| !needs_check || rest.is_mapped())
+                rules.remote_memory(pass, &message).filter(|rest| !needs_check || rest.are_safe())
             else {
                 return responder.take_back(&answer);
             };
-            memory.push(rest.split(answer.packet.length as usize).0);
+            memory = rest;
+            memory.clip(0..answer.packet.length as usize);
         }
-        outbox.push(
-            &answer.packet,
-            &memory,
-            if answer.may_change { Payload::Fleeting } else { Payload::Steady },
-        );
+        let kind = if answer.may_change { Payload::Fleeting } else { Payload::Steady };
+        if outbox.push(&answer.packet, &memory, kind).is_none() {
+            return responder.take_back(&answer);
+        }
     }
     false
 }

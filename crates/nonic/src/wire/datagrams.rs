@@ -58,8 +58,7 @@ fn copy_into(outbox: &mut Outbox, rules: &Rules, outgoing: &Outgoing, to: &Desti
             ..Packet::new(Transport::Ud, to.qpn, rules.datagram_psn(), body)
         },
         &memory,
-    );
-    Some(())
+    )
 }
 
 /// The receive is complete once the caller has called `deliver`.
@@ -94,7 +93,10 @@ pub(super) fn receive(arrival: &Arrival, destination: IpAddr, rules: &mut Rules)
         let (pass, mut memory) = (rules.qp.node.pass(), Spans::new());
         part.range = part.range.end..part.range.end + bytes.len() as u32;
         rules.open(&pass, &sender, &part, &mut memory).map_err(|_| Discard::Refused)?;
-        memory.scatter_bytes(bytes);
+        if memory.scatter_bytes(bytes).is_none() {
+            rules.refuse_memory(message.operation);
+            return Err(Discard::Refused);
+        }
         part.is_first = false;
     }
     rules.finish(&sender, &part).map_err(|_| Discard::Refused)

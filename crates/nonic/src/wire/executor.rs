@@ -38,10 +38,9 @@ impl Executor for Execution<'_, '_> {
                 Position::First => *self.is_mapped = self.rules.is_arrival_mapped(&pass, message),
                 Position::Middle | Position::Last => {}
             }
-            if !*self.is_mapped && !memory.are_mapped() {
+            if !*self.is_mapped && !memory.are_safe() || memory.scatter_bytes(self.payload).is_none() {
                 return Err(self.rules.refuse_memory(message.operation));
             }
-            memory.scatter_bytes(self.payload);
         }
         if position.is_last() { self.rules.finish(&sender, &part) } else { Ok(()) }
     }
@@ -57,7 +56,7 @@ impl Executor for Execution<'_, '_> {
         let (pass, mut memory) = (self.rules.qp.node.pass(), Spans::new());
         let part = whole(Operation::Atomic(remote, atomic), 8);
         self.rules.open(&pass, &self.sender(), &part, &mut memory)?;
-        if !memory.are_mapped() {
+        if !memory.are_safe() {
             return Err(self.rules.refuse_memory(part.message.operation));
         }
         self.rules.count_arrival(&part.message, 0);

@@ -13,6 +13,7 @@ use nonic_proto::transport::Packet;
 use nonic_wire::{Envelope, UDP_PORT};
 
 use super::route::{Outlet, Route};
+use crate::limits;
 
 // The kernel's limits on one burst.
 const BURST_SEGMENTS: u16 = 64;
@@ -91,23 +92,39 @@ impl<'a> Outbox<'a> {
         self.bursts.is_empty()
     }
 
+    /// Gives none, and sends nothing, if a page of the payload is not there.
     #[inline]
-    pub fn push(&mut self, packet: &Packet, payload: &Spans<'a>, kind: Payload) {
+    pub fn push(&mut self, packet: &Packet, payload: &Spans<'a>, kind: Payload) -> Option<()> {
         match payload.pieces() {
-            [whole] if kind == Payload::Steady && whole.len() >= LEAST_GATHERED => {
-                self.frame(packet, |_| *whole)
+            [whole] if kind == Payload::Steady && whole.len() >= LEAST_GATHERED && !payload.may_fault() => {
+                self.frame(packet, |_| *whole);
+                Some(())
             }
             _ => self.push_copy(packet, payload),
         }
     }
 
     #[inline]
-    pub fn push_copy(&mut self, packet: &Packet, payload: &Spans) {
+    pub fn push_copy(&mut self, packet: &Packet, payload: &Spans) -> Option<()> {
+        if payload.may_fault() {
+            return self.push_fetched(packet, payload);
+        }
         self.frame(packet, |outbox| {
             let copy = outbox.reserve(packet.length as usize);
-            payload.gather_into(copy);
+            _ = payload.gather_into(copy);
             copy
         });
+        Some(())
+    }
+
+    /// A packet cannot be taken back once it has its place, so the bytes are fetched first.
+    #[inline(never)]
+    fn push_fetched(&mut self, packet: &Packet, payload: &Spans) -> Option<()> {
+        let (mut bytes, mut fetched) = ([0; limits::MTU.bytes() as usize], Spans::new());
+        let room = Span::of(&mut bytes[..packet.length as usize]);
+        payload.gather_into(room)?;
+        fetched.push(room);
+        self.push_copy(packet, &fetched)
     }
 
     #[inline]

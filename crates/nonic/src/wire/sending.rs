@@ -10,7 +10,7 @@ use nonic_proto::{Operation, Psn};
 use super::outbox::{Outbox, Payload, Stage};
 use super::route::Route;
 use crate::verbs::completion::Status;
-use crate::verbs::keys::Pass;
+use crate::verbs::pass::Pass;
 use crate::verbs::qp::requester::Outgoing;
 use crate::verbs::qp::rules::Rules;
 
@@ -20,6 +20,11 @@ pub fn admit(requester: &mut Requester<Outgoing>, rules: &mut Rules) {
     while requester.wants_message()
         && let Some(outgoing) = rules.next_outgoing()
     {
+        // Each SRQ's process reads its own socket, so only waiting keeps an XRC QP's requests in order.
+        if outgoing.srq != requester.terms.srq && !requester.is_idle() {
+            return;
+        }
+        requester.terms.srq = outgoing.srq;
         if has_good_memory(rules, &outgoing) {
             requester.push(outgoing.message, outgoing);
             rules.issue(&outgoing);
@@ -41,9 +46,9 @@ pub fn send_requests<'a>(
         // A program that changes a buffer under way would otherwise fail every retry's ICRC too.
         let kind = if transmit.is_repeat { Payload::Fleeting } else { Payload::Steady };
         let mut memory = Spans::new();
-        match rules.local_memory(pass, &transmit.handle, transmit.bytes.clone(), &mut memory) {
-            Some(()) => outbox.push(&transmit.packet, &memory, kind),
-            None => requester.take_back(&transmit),
+        let found = rules.local_memory(pass, &transmit.handle, transmit.bytes.clone(), &mut memory);
+        if found.and_then(|()| outbox.push(&transmit.packet, &memory, kind)).is_none() {
+            requester.take_back(&transmit);
         }
     }
 }
@@ -52,13 +57,11 @@ pub fn send_requests<'a>(
 #[inline]
 pub fn land(rules: &Rules, outgoing: &Outgoing, bytes: Range<u32>, packet: &Packet, payload: &[u8]) -> bool {
     let (pass, mut memory) = (rules.qp.node.pass(), Spans::new());
-    let is_allowed = rules.local_memory(&pass, outgoing, bytes, &mut memory).is_some();
-    match packet.body {
-        _ if !is_allowed => {}
+    let landed = rules.local_memory(&pass, outgoing, bytes, &mut memory).and_then(|()| match packet.body {
         Body::AtomicResponse { original, .. } => memory.scatter_bytes(&original.to_ne_bytes()),
         _ => memory.scatter_bytes(payload),
-    }
-    is_allowed
+    });
+    landed.is_some()
 }
 
 /// Completes the sends that have ended, and gives the failure of the last if it had one.
@@ -100,7 +103,7 @@ fn send_whole(terms: &Terms, psn: &mut Psn, route: &Route, rules: &Rules, outgoi
         let ((packet, bytes), mut memory) =
             (terms.request(&outgoing.message, nth..nth + 1, *psn), Spans::new());
         rules.local_memory(&pass, outgoing, bytes, &mut memory)?;
-        outbox.push(&packet, &memory, Payload::Steady);
+        outbox.push(&packet, &memory, Payload::Steady)?;
         *psn = psn.plus(1);
     }
     Some(())
@@ -114,5 +117,5 @@ fn has_good_memory(rules: &Rules, outgoing: &Outgoing) -> bool {
     let is_short = matches!(message.operation, Operation::Send(_) | Operation::Write(..))
         && message.length <= UNCHECKED_BYTES;
     rules.local_memory(&pass, outgoing, 0..message.length, &mut memory).is_some()
-        && (is_short || memory.are_mapped())
+        && (is_short || memory.are_safe())
 }

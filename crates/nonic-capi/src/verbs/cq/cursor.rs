@@ -1,9 +1,18 @@
 //! Extended polling, which steps through completions and reads the fields of each by a call.
 
+use nonic_os::clock;
+
 use super::CompletionQueue;
 use crate::abi::*;
 use crate::entry::{Errno, require};
 use crate::handles;
+
+/// The completion that an extended poll has reached.
+#[derive(Default)]
+pub struct Current {
+    wc: ibv_wc,
+    timestamp: u64,
+}
 
 /// The fields that no CQ can be made with have no slot.
 pub fn slots() -> ibv_cq_ex {
@@ -50,7 +59,9 @@ unsafe fn advance(cq: *mut ibv_cq_ex) -> Result<(), Errno> {
         let queue = queue(cq);
         queue.cq.poll(1, |completion| {
             ((*cq).wr_id, (*cq).status) = (completion.id, completion.status as u32);
-            queue.cursor.with(|current| *current = completion.into());
+            queue.cursor.with(|current| {
+                *current = Current { wc: completion.into(), timestamp: completion.timestamp }
+            });
         })?
     };
     if taken == 0 { Err(Errno::NOENT) } else { Ok(()) }
@@ -66,11 +77,12 @@ unsafe fn queue<'a>(cq: *mut ibv_cq_ex) -> &'a CompletionQueue {
 }
 
 macro_rules! readers {
-    ($($slot:ident: $field:ident as $type:ty,)+) => {
+    ($($slot:ident: $type:ty = $read:expr;)+) => {
         data_path_slot!($(
             fn $slot(cq: *mut ibv_cq_ex) -> Zero<$type> {
+                let read: fn(&mut Current) -> $type = $read;
                 // SAFETY: the caller has started a poll of this CQ.
-                Ok(unsafe { queue(cq).cursor.with(|current| current.$field) }.into())
+                Ok(unsafe { queue(cq).cursor.with(read) })
             }
         )+);
 
@@ -81,14 +93,16 @@ macro_rules! readers {
 }
 
 readers! {
-    read_opcode: opcode as u32,
-    read_vendor_err: vendor_err as u32,
-    read_byte_len: byte_len as u32,
-    read_imm_data: imm_data as be32,
-    read_qp_num: qp_num as u32,
-    read_src_qp: src_qp as u32,
-    read_wc_flags: wc_flags as u32,
-    read_slid: slid as u32,
-    read_sl: sl as u8,
-    read_dlid_path_bits: dlid_path_bits as u8,
+    read_opcode: u32 = |current| current.wc.opcode;
+    read_vendor_err: u32 = |current| current.wc.vendor_err;
+    read_byte_len: u32 = |current| current.wc.byte_len;
+    read_imm_data: be32 = |current| current.wc.imm_data;
+    read_qp_num: u32 = |current| current.wc.qp_num;
+    read_src_qp: u32 = |current| current.wc.src_qp;
+    read_wc_flags: u32 = |current| current.wc.wc_flags;
+    read_slid: u32 = |current| current.wc.slid.into();
+    read_sl: u8 = |current| current.wc.sl;
+    read_dlid_path_bits: u8 = |current| current.wc.dlid_path_bits;
+    read_completion_ts: u64 = |current| current.timestamp;
+    read_completion_wallclock_ns: u64 = |current| clock::wall_time_of(current.timestamp);
 }

@@ -6,24 +6,22 @@ pub(super) mod poll;
 use std::ffi::{c_int, c_void};
 use std::mem::offset_of;
 use std::sync::Arc;
+use std::time::Duration;
 
-use nonic::raw::{CompletionChannel, Context, Cookie, Cq, CqOptions};
+use nonic::raw::{CompletionChannel, Context, Cookie, Cq, CqOptions, Moderation};
 
+use super::pd;
 use super::section::Section;
 use crate::abi::*;
-use crate::entry::{Errno, check_flags, given};
+use crate::entry::{Errno, check_flags, given, require};
 use crate::handles::{self, Kind};
 
-const UNSUPPORTED_FIELDS: u64 = IBV_WC_EX_WITH_COMPLETION_TIMESTAMP
-    | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK
-    | IBV_WC_EX_WITH_CVLAN
-    | IBV_WC_EX_WITH_FLOW_TAG
-    | IBV_WC_EX_WITH_TM_INFO;
+const TIMESTAMPS: u64 = IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
+const UNSUPPORTED_FIELDS: u64 = IBV_WC_EX_WITH_CVLAN | IBV_WC_EX_WITH_FLOW_TAG | IBV_WC_EX_WITH_TM_INFO;
 
 pub struct CompletionQueue {
     pub cq: Arc<Cq>,
-    /// The completion that an extended poll has reached.
-    cursor: Section<ibv_wc>,
+    cursor: Section<cursor::Current>,
 }
 
 impl Kind for CompletionQueue {
@@ -74,6 +72,15 @@ slot!(
         // SAFETY: the caller passes null or a struct.
         Ok(create(context, given(unsafe { request.as_ref() })?)?.cast())
     }
+
+    pub fn modify_cq(cq: *mut ibv_cq, request: *mut ibv_modify_cq_attr) -> ErrnoValue<()> {
+        // SAFETY: the caller passes null or a struct.
+        let ibv_modify_cq_attr { attr_mask, moderate } = *given(unsafe { request.as_ref() })?;
+        require(attr_mask == IBV_CQ_ATTR_MODERATE)?;
+        let moderation =
+            Moderation { count: moderate.cq_count, period: Duration::from_micros(moderate.cq_period.into()) };
+        Ok(handles::find::<CompletionQueue>(cq)?.cq.moderate(moderation)?)
+    }
 );
 
 fn create(context: *mut ibv_context, request: &ibv_cq_init_attr_ex) -> Result<*mut ibv_cq, Errno> {
@@ -81,23 +88,30 @@ fn create(context: *mut ibv_context, request: &ibv_cq_init_attr_ex) -> Result<*m
     let opened = handles::find::<Arc<Context>>(context)?;
     let ibv_cq_init_attr_ex { cqe, cq_context, channel, .. } = *request;
     let found = (!channel.is_null()).then(|| handles::find::<Arc<CompletionChannel>>(channel)).transpose()?;
+    let parent = (request.comp_mask & IBV_CQ_INIT_ATTR_MASK_PD != 0)
+        .then(|| pd::find(request.parent_domain))
+        .transpose()?;
+    let is_shared = flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED == 0
+        && !parent.as_ref().is_some_and(|parent| parent.has_thread_domain());
     handles::create(context, |pointer| {
         let options = CqOptions {
             capacity: cqe,
             channel: found.as_deref().cloned(),
             vector: request.comp_vector,
             ignore_overrun: flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN != 0,
+            has_timestamps: request.wc_flags & TIMESTAMPS != 0,
+            parent_domain: parent.as_deref().cloned(),
             cookie: Cookie(pointer as usize),
         };
-        let cursor = Section::new(flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED == 0);
+        let cursor = Section::new(is_shared);
         let queue = CompletionQueue { cq: Cq::new(&opened, options)?, cursor };
         Ok((ibv_cq_ex { context, channel, cq_context, cqe: cqe as c_int, ..cursor::slots() }, queue))
     })
 }
 
 fn checked_flags(request: &ibv_cq_init_attr_ex) -> Result<u32, Errno> {
-    check_flags(request.comp_mask, IBV_CQ_INIT_ATTR_MASK_FLAGS, IBV_CQ_INIT_ATTR_MASK_PD)?;
-    check_flags(request.wc_flags, IBV_WC_STANDARD_FLAGS, UNSUPPORTED_FIELDS)?;
+    check_flags(request.comp_mask, IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD, 0)?;
+    check_flags(request.wc_flags, IBV_WC_STANDARD_FLAGS | TIMESTAMPS, UNSUPPORTED_FIELDS)?;
     let flags = if request.comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS != 0 { request.flags } else { 0 };
     check_flags(flags, IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN, 0)?;
     Ok(flags)

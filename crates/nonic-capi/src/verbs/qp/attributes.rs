@@ -1,18 +1,46 @@
 //! Changing and reading a QP's attributes.
 
 use nonic::raw::{
-    Access, AckTimeout, Attributes, Change, Mask, Mtu, Psn, QKey, Qpn, RetryCount, RnrRetry, RnrTimer, State,
+    self, Access, AckTimeout, Attributes, Change, Mask, Mtu, Psn, QKey, Qpn, RateLimit, RetryCount, RnrRetry,
+    RnrTimer, State, XrcTarget,
 };
 
 use super::QueuePair;
 use crate::abi::*;
 use crate::entry::{Errno, given, require};
-use crate::handles;
+use crate::handles::{self, Found};
+use crate::verbs::device_attributes::VENDOR;
+
+/// A QP of either kind that an `ibv_qp` can stand for.
+pub(super) enum AnyQp {
+    WithQueues(Found<QueuePair>),
+    Target(Found<XrcTarget>),
+}
+
+impl AnyQp {
+    pub fn find(qp: *mut ibv_qp) -> Result<Self, Errno> {
+        handles::find(qp).map(Self::WithQueues).or_else(|_| handles::find(qp).map(Self::Target))
+    }
+
+    fn modify(&self, change: &Change) -> raw::Result<()> {
+        match self {
+            Self::WithQueues(found) => found.qp.modify(change),
+            Self::Target(target) => target.modify(change),
+        }
+    }
+
+    fn query(&self) -> raw::Result<Attributes> {
+        match self {
+            Self::WithQueues(found) => found.qp.query(),
+            Self::Target(target) => target.query(),
+        }
+    }
+}
 
 export!(
     pub fn ibv_modify_qp(qp: *mut ibv_qp, values: Option<&ibv_qp_attr>, mask: u32) -> ErrnoValue<()> {
         let change = change(given(values)?, given(Mask::from_bits(mask))?)?;
-        handles::find::<QueuePair>(qp)?.qp.modify(&change)?;
+        AnyQp::find(qp)?.modify(&change)?;
         refresh_state(qp);
         Ok(())
     }
@@ -25,10 +53,14 @@ export!(
         creation: Option<&mut ibv_qp_init_attr>,
     ) -> ErrnoValue<()> {
         let (values, creation) = (given(values)?, given(creation)?);
-        let found = handles::find::<QueuePair>(qp)?;
-        let options = found.qp.options();
-        let (cap, sq_sig_all) = (options.capacities.into(), options.signal_all.into());
-        *values = ibv_qp_attr { cap, ..found.qp.query()?.into() };
+        let found = AnyQp::find(qp)?;
+        let (cap, sq_sig_all) = match &found {
+            AnyQp::WithQueues(found) => {
+                (found.qp.options().capacities.into(), found.qp.options().signal_all.into())
+            }
+            AnyQp::Target(_) => Default::default(),
+        };
+        *values = ibv_qp_attr { cap, ..found.query()?.into() };
         // SAFETY: the QP was found, so its struct is live.
         let ibv_qp { qp_context, send_cq, recv_cq, srq, qp_type, .. } = unsafe {
             (*qp).state = values.qp_state;
@@ -37,12 +69,37 @@ export!(
         *creation = ibv_qp_init_attr { qp_context, send_cq, recv_cq, srq, cap, qp_type, sq_sig_all };
         Ok(())
     }
+
+    /// The device has no options to offer.
+    fn ibv_query_ece(qp: *mut ibv_qp, ece: Option<&mut ibv_ece>) -> ErrnoValue<()> {
+        AnyQp::find(qp)?;
+        *given(ece)? = ibv_ece { vendor_id: VENDOR, options: 0, comp_mask: 0 };
+        Ok(())
+    }
+
+    /// Leaves in `ece` the options that were accepted, which are none.
+    fn ibv_set_ece(qp: *mut ibv_qp, ece: Option<&mut ibv_ece>) -> ErrnoValue<()> {
+        let (_, ece) = (AnyQp::find(qp)?, given(ece)?);
+        require(ece.comp_mask == 0).map(|()| ece.options = 0)
+    }
+);
+
+slot!(
+    pub fn modify_qp_rate_limit(qp: *mut ibv_qp, request: *mut ibv_qp_rate_limit_attr) -> ErrnoValue<()> {
+        // SAFETY: the caller passes null or a struct.
+        let request = given(unsafe { request.as_ref() })?;
+        require(request.comp_mask == 0)?;
+        let rate_limit =
+            RateLimit { kilobits_per_second: request.rate_limit, burst_bytes: request.max_burst_sz };
+        let change = Change::new(Mask::RATE_LIMIT, Attributes { rate_limit, ..Attributes::default() });
+        Ok(handles::find::<QueuePair>(qp)?.qp.modify(&change)?)
+    }
 );
 
 /// Brings `ibv_qp.state` up to date, unless the QP has been destroyed.
 pub fn refresh_state(qp: *mut ibv_qp) {
-    if let Ok(found) = handles::find::<QueuePair>(qp)
-        && let Ok(attributes) = found.qp.query()
+    if let Ok(found) = AnyQp::find(qp)
+        && let Ok(attributes) = found.query()
     {
         // SAFETY: the QP was found, so its struct is live.
         unsafe { (*qp).state = attributes.state as u32 };
@@ -73,6 +130,7 @@ fn change(from: &ibv_qp_attr, mask: Mask) -> Result<Change, Errno> {
             Mask::MAX_QP_RD_ATOMIC => to.initiator_depth = from.max_rd_atomic,
             Mask::MAX_DEST_RD_ATOMIC => to.responder_resources = from.max_dest_rd_atomic,
             Mask::DEST_QPN => to.peer = given(Qpn::new(from.dest_qp_num))?,
+            Mask::RATE_LIMIT => to.rate_limit.kilobits_per_second = from.rate_limit,
             Mask::PATH_MIG_STATE => {
                 require(from.path_mig_state <= IBV_MIG_ARMED)?;
                 change.arms_migration = from.path_mig_state != IBV_MIG_MIGRATED;
@@ -107,6 +165,7 @@ impl From<Attributes> for ibv_qp_attr {
             timeout: attributes.timeout.code(),
             retry_cnt: attributes.retry_count.get(),
             rnr_retry: attributes.rnr_retry.get(),
+            rate_limit: attributes.rate_limit.kilobits_per_second,
             ..Self::default()
         }
     }

@@ -2,11 +2,13 @@
 
 use std::ffi::c_void;
 
-use nonic::raw::{Atomic, LocalKey, Operation, Remote, RemoteKey, Sge, Tag, Transport, Work, limits};
+use nonic::raw::{
+    Atomic, LocalKey, Operation, Qpn, Remote, RemoteKey, Sge, Srqn, Tag, Transport, Work, limits,
+};
 
 use super::QueuePair;
 use super::draft::Draft;
-use super::send::{destination, immediate, remote, send_flags};
+use super::send::{destination, immediate, remote, send_flags, word_at};
 use crate::abi::*;
 use crate::entry::{Errno, array, check_flags, given};
 use crate::handles;
@@ -28,10 +30,10 @@ pub fn check_operations(asked: u64, transport: Transport) -> Result<(), Errno> {
             IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD,
             transfer(Operation::Atomic(remote, Atomic::FetchAdd(0))),
         ),
+        (IBV_QP_EX_WITH_ATOMIC_WRITE, transfer(Operation::Atomic(remote, Atomic::Write(0)))),
         (IBV_QP_EX_WITH_LOCAL_INV | IBV_QP_EX_WITH_BIND_MW, Work::Invalidate(key)),
     ];
-    let (mut offered, mut lacking) =
-        (0, IBV_QP_EX_WITH_TSO | IBV_QP_EX_WITH_FLUSH | IBV_QP_EX_WITH_ATOMIC_WRITE);
+    let (mut offered, mut lacking) = (0, IBV_QP_EX_WITH_TSO | IBV_QP_EX_WITH_FLUSH);
     for (flags, work) in examples {
         *(if work.is_offered_by(transport) { &mut offered } else { &mut lacking }) |= flags;
     }
@@ -133,12 +135,15 @@ steps! {
         step.transfer(Operation::Atomic(remote(key, address), Atomic::CompareSwap { compare, swap }));
     wr_atomic_fetch_add(step, key: u32, address: u64, addend: u64) =>
         step.transfer(Operation::Atomic(remote(key, address), Atomic::FetchAdd(addend)));
+    wr_atomic_write(step, key: u32, address: u64, value: *const c_void) =>
+        step.transfer(Operation::Atomic(remote(key, address), Atomic::Write(word_at(value)?)));
     wr_local_inv(step, key: u32) => step.begin(Work::Invalidate(RemoteKey(key)));
     wr_bind_mw(step, mw: *mut ibv_mw, key: u32, range: *const ibv_mw_bind_info) =>
         step.begin(window::posted_bind(mw, key, given(range.as_ref())?)?);
 
     wr_set_ud_addr(step, ah: *mut ibv_ah, qpn: u32, qkey: u32) =>
         step.draft.set_destination(destination(ah, qpn, qkey)?);
+    wr_set_xrc_srqn(step, number: u32) => step.draft.set_srq(Srqn(Qpn::truncate(number)));
     wr_set_sge(step, key: u32, address: u64, length: u32) =>
         step.draft.set_sges(&[Sge { address, length, key: LocalKey(key) }]);
     wr_set_sge_list(step, count: usize, first: *const ibv_sge) =>
@@ -151,8 +156,6 @@ steps! {
     };
 
     wr_send_tso(_, _header: *mut c_void, _header_size: u16, _segment_size: u16) => Err(Errno::OPNOTSUPP);
-    wr_set_xrc_srqn(_, _number: u32) => Err(Errno::OPNOTSUPP);
-    wr_atomic_write(_, _key: u32, _address: u64, _value: *const c_void) => Err(Errno::OPNOTSUPP);
     wr_flush(_, _key: u32, _address: u64, _length: usize, _kind: u8, _level: u8) => Err(Errno::OPNOTSUPP);
 }
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use nonic::raw::{Destination, Qp, SendBatch, SendFlags, SendRequest, Sge, Work, limits};
+use nonic::raw::{Destination, Qp, SendBatch, SendFlags, SendRequest, Sge, Srqn, Work, limits};
 
 use crate::entry::{Errno, given, require};
 
@@ -23,6 +23,7 @@ struct Request {
     /// Its part of `inline` if its flags say so, and otherwise of `sges`.
     data: Range<usize>,
     destination: Option<Destination>,
+    srq: Srqn,
 }
 
 impl Draft {
@@ -51,12 +52,19 @@ impl Draft {
             flags: flags - SendFlags::INLINE,
             data: 0..0,
             destination: None,
+            srq: Srqn::default(),
         });
     }
 
     #[inline]
     pub fn set_destination(&mut self, destination: Destination) -> Result<(), Errno> {
         given(self.requests.last_mut())?.destination = Some(destination);
+        Ok(())
+    }
+
+    #[inline]
+    pub fn set_srq(&mut self, srq: Srqn) -> Result<(), Errno> {
+        given(self.requests.last_mut())?.srq = srq;
         Ok(())
     }
 
@@ -96,7 +104,8 @@ impl Draft {
 
     #[inline]
     fn push(&self, batch: &mut SendBatch, request: &Request) -> Result<(), Errno> {
-        let Request { id, work, flags, ref data, ref destination } = *request;
+        let Request { id, work, flags, ref data, ref destination, srq } = *request;
+        batch.aim_at(srq);
         let copy;
         let sges = if flags.contains(SendFlags::INLINE) {
             let bytes = &self.inline[data.clone()];

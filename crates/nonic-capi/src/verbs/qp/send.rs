@@ -1,8 +1,10 @@
 //! Posting a list of sends.
 
+use std::ffi::c_void;
+
 use nonic::raw::{
     AddressHandle, Atomic, Destination, Immediate, Operation, QKey, Qpn, Remote, RemoteKey, SendBatch,
-    SendFlags, SendRequest, Tag, Transport, Work,
+    SendFlags, SendRequest, Srqn, Tag, Transport, Work,
 };
 
 use super::QueuePair;
@@ -15,7 +17,7 @@ data_path_slot!(
     pub fn post_send(qp: *mut ibv_qp, first: *mut ibv_send_wr, bad: *mut *mut ibv_send_wr) -> ErrnoValue<()> {
         // SAFETY: the caller came through this QP's own context, and passes a list of requests.
         unsafe {
-            let qp = &handles::behind::<QueuePair>(qp).qp;
+            let qp = &QueuePair::behind(qp).inspect_err(|_| work_list::blame(first, bad))?.qp;
             let transport = qp.options().transport;
             let mut batch = qp.sends().inspect_err(|_| work_list::blame(first, bad))?;
             work_list::post_each(first, bad, |request| {
@@ -34,9 +36,8 @@ unsafe fn push(batch: &mut SendBatch, request: &ibv_send_wr, transport: Transpor
     // SAFETY: the caller's promise. Each member of the union is read only where it applies.
     unsafe {
         let work = work(request)?;
-        let is_transfer = matches!(work, Work::Transfer(_));
         let sges =
-            if is_transfer { work_list::sges(request.sg_list, request.num_sge as usize)? } else { &[] };
+            if work.has_memory() { work_list::sges(request.sg_list, request.num_sge as usize)? } else { &[] };
         let datagram;
         // On a UD QP, a request that the device will refuse has no address handle to follow.
         let destination = if !transport.is_connected() && work.is_offered_by(transport) {
@@ -45,13 +46,14 @@ unsafe fn push(batch: &mut SendBatch, request: &ibv_send_wr, transport: Transpor
         } else {
             None
         };
+        batch.aim_at(Srqn(Qpn::truncate(request.qp_type)));
         Ok(batch.push(&SendRequest { id: request.wr_id, work, flags, sges, destination })?)
     }
 }
 
 /// # Safety
 ///
-/// The window and the region of a bind are null or live.
+/// The window and the region of a bind are null or live, and so is inline memory.
 #[inline]
 unsafe fn work(request: &ibv_send_wr) -> Result<Work, Errno> {
     // SAFETY: the opcode says which member of the union is set.
@@ -72,15 +74,40 @@ unsafe fn work(request: &ibv_send_wr) -> Result<Work, Errno> {
             atomic(|with| Atomic::CompareSwap { compare: with.compare_add, swap: with.swap })
         }
         IBV_WR_ATOMIC_FETCH_AND_ADD => atomic(|with| Atomic::FetchAdd(with.compare_add)),
+        // SAFETY: the caller's promise.
+        IBV_WR_ATOMIC_WRITE => Operation::Atomic(range(), Atomic::Write(unsafe { inline_word(request)? })),
         IBV_WR_LOCAL_INV => return Ok(Work::Invalidate(RemoteKey(request.imm_data))),
         IBV_WR_BIND_MW => {
             let ibv_send_wr_bind_mw { mw, rkey, bind_info } = &request.bind_mw;
             // SAFETY: the caller's promise.
             return unsafe { window::posted_bind(*mw, *rkey, bind_info) };
         }
-        IBV_WR_TSO | IBV_WR_FLUSH | IBV_WR_ATOMIC_WRITE => return Err(Errno::OPNOTSUPP),
+        IBV_WR_TSO | IBV_WR_FLUSH => return Err(Errno::OPNOTSUPP),
         _ => return Err(Errno::INVAL),
     }))
+}
+
+/// The operand of an atomic write, which Soft-RoCE too takes only as inline data.
+///
+/// # Safety
+///
+/// The request's SGEs are live, and so is their memory if it is inline.
+unsafe fn inline_word(request: &ibv_send_wr) -> Result<u64, Errno> {
+    // SAFETY: the caller's promise.
+    let [sge] = (unsafe { work_list::sges(request.sg_list, request.num_sge as usize)? }) else {
+        return Err(Errno::INVAL);
+    };
+    require(request.send_flags & IBV_SEND_INLINE != 0 && sge.length == 8)?;
+    // SAFETY: likewise.
+    unsafe { word_at(sge.address as *const c_void) }
+}
+
+/// # Safety
+///
+/// `place` is null, or has eight readable bytes.
+pub(super) unsafe fn word_at(place: *const c_void) -> Result<u64, Errno> {
+    // SAFETY: the caller's promise.
+    require(!place.is_null()).map(|()| unsafe { place.cast::<u64>().read_unaligned() })
 }
 
 #[inline]

@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use nonic_agent::counters::Counter;
 use nonic_os::doorbell::Heard;
+use nonic_proto::Transport;
 
 use super::{Step, Transmitter, has_good_keys};
 use crate::host::descriptor::SLOT_BYTES;
@@ -26,7 +27,9 @@ impl Transmitter {
     #[inline(always)]
     pub(super) fn push(&mut self, rules: &mut Rules, outgoing: &Outgoing) -> bool {
         let message = &outgoing.message;
-        let suits = message.length as usize <= SLOT_BYTES && message.operation.takes_receive();
+        let suits = message.length as usize <= SLOT_BYTES
+            && message.operation.takes_receive()
+            && outgoing.srq == self.srq;
         let lane = self.lanes.current().filter(|_| suits && rules.qp.transport.is_connected());
         let has_gone = lane.is_some_and(|(_, lane)| lane.push(rules, outgoing, self.receipt).is_ok());
         if has_gone {
@@ -45,7 +48,9 @@ impl Transmitter {
             return self.doom(rules, Status::LocalProtection);
         }
         let is_one_sided = matches!(message.operation, Operation::Write(_, None) | Operation::Read(_));
+        // An XRC target publishes nothing for a requester to check against.
         if is_one_sided
+            && rules.qp.transport != Transport::Xrc
             && !self.cursor.is_on_lane
             && self.target.as_ref().is_none_or(|target| target.peer.allows_visits())
         {
@@ -62,7 +67,9 @@ impl Transmitter {
     }
 
     fn copy_directly(&mut self, rules: &mut Rules, outgoing: &Outgoing) -> Step {
-        let Some((target, intake)) = self.reach(rules) else { return self.go_unheard(rules, outgoing) };
+        let Some((intake, target)) = self.reach(rules).zip(self.target.as_ref()) else {
+            return self.go_unheard(rules, outgoing);
+        };
         let outcome = if target.peer.allows_visits() {
             direct::copy(rules, outgoing, target, intake)
         } else {
@@ -108,7 +115,10 @@ impl Transmitter {
 
     #[cold]
     fn connect_lane(&mut self, rules: &mut Rules, outgoing: &Outgoing) -> Step {
-        let Some((_, intake)) = self.reach(rules) else { return self.go_unheard(rules, outgoing) };
+        let Some(intake) = self.reach(rules) else { return self.go_unheard(rules, outgoing) };
+        if self.target.is_none() {
+            return self.refuse_for_target(rules, &intake);
+        }
         match self.open_lane(rules, &intake) {
             Ok(()) => self.send_on_lane(rules, outgoing),
             Err(Snag::Full) => self.pause(rules),
@@ -118,22 +128,27 @@ impl Transmitter {
 
     fn open_lane(&mut self, rules: &Rules, intake: &Intake) -> Result<(), Snag> {
         let target = self.target.as_ref().ok_or(Snag::Full)?;
-        self.lanes.insert(target.qpn, Outbound::open(rules, &target.peer, intake, None)?);
+        let srq = (rules.qp.transport == Transport::Xrc).then_some(self.srq);
+        self.lanes.insert(intake.qpn, Outbound::open(rules, &target.peer, intake, srq)?);
         Ok(())
     }
 
-    /// The connected peer and what it lets in, if a packet sent now would be heard.
+    /// What the connected peer lets in, if a packet sent now would be heard.
     #[inline]
-    fn reach(&mut self, rules: &Rules) -> Option<(&Target, Intake)> {
+    fn reach(&mut self, rules: &Rules) -> Option<Intake> {
         let (node, attributes) = (&rules.qp.node, rules.attributes());
         if rules.passage().is_none() || self.silence.as_ref().is_some_and(|silence| !silence.has_retries()) {
             return None;
         }
-        if self.target.as_ref().is_none_or(|target| !target.peer.is_alive()) {
-            self.target = node.find_target(attributes.peer).ok().flatten();
-        }
-        let target = self.target.as_ref()?;
-        let (intake, sender) = (target.intake()?, rules.sender());
+        let intake = if rules.qp.transport == Transport::Xrc {
+            self.find_xrc_target(rules)?
+        } else {
+            if self.target.as_ref().is_none_or(|target| !target.peer.is_alive()) {
+                self.target = node.find_target(attributes.peer).ok().flatten();
+            }
+            self.target.as_ref()?.intake()?
+        };
+        let sender = rules.sender();
         if !intake.hears(&sender) {
             if intake.expects(&sender) && self.silence.is_none() {
                 node.count_violation(intake.passage.from, Counter::PKeyViolations);
@@ -141,7 +156,7 @@ impl Transmitter {
             return None;
         }
         (self.silence, self.last_answer) = (None, None);
-        Some((target, intake))
+        Some(intake)
     }
 
     /// Nothing is ahead of the send, and nobody hears it.

@@ -2,15 +2,17 @@
 
 mod connected;
 mod datagram;
+mod xrc;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nonic_os::doorbell::Heard;
 use nonic_os::span::Spans;
-use nonic_proto::{Qpn, Transport};
+use nonic_proto::{Qpn, Srqn, Transport};
 
 use self::datagram::FanOut;
+use self::xrc::Parked;
 use super::by_qpn::ByQpn;
 use super::end::End;
 use super::lane::Release;
@@ -32,6 +34,9 @@ pub struct Transmitter {
     /// A connected QP's peer, while its process lives.
     target: Option<Target>,
     lanes: ByQpn<Outbound>,
+    /// The SRQ that an XRC QP's lane leads to.
+    srq: Srqn,
+    pub parked: Parked,
     cursor: Cursor,
     fan_out: Option<FanOut>,
     /// The lane whose verdicts the next send is waiting for.
@@ -59,6 +64,7 @@ pub enum Step {
 impl Transmitter {
     pub fn connect(&mut self, node: &Node, attributes: &Attributes) -> Result<()> {
         self.target = node.find_target(attributes.peer)?;
+        self.parked.close(node, |_| true);
         // A drained QP can be given a new address, which its lane would bypass.
         self.lanes.qpns().into_iter().for_each(|responder| self.close_lane(responder, node));
         Ok(())
@@ -101,11 +107,13 @@ impl Transmitter {
     }
 
     pub fn cut_lanes(&mut self, rules: &mut Rules) {
+        self.parked.close(&rules.qp.node, |_| true);
         self.lanes.current().into_iter().for_each(|(_, lane)| lane.cut());
         self.collect_all(rules);
     }
 
-    pub fn forget_dead_peer(&mut self) {
+    pub fn forget_dead_peers(&mut self, node: &Node) {
+        self.parked.close(node, Outbound::has_dead_responder);
         self.target.take_if(|target| !target.peer.is_alive());
     }
 
@@ -114,6 +122,7 @@ impl Transmitter {
     }
 
     pub fn close(&mut self, node: &Node) {
+        self.parked.close(node, |_| true);
         self.lanes.take_all().for_each(|lane| lane.close(node));
         *self = Self { has_closed_lane: true, ..Self::default() };
     }
@@ -170,6 +179,8 @@ impl Transmitter {
     fn advance(&mut self, rules: &mut Rules, outgoing: &Outgoing) -> Step {
         if rules.qp.transport == Transport::Ud {
             self.send_datagram(rules, outgoing)
+        } else if outgoing.srq != self.srq {
+            self.turn_to_srq(rules, outgoing)
         } else {
             self.send_connected(rules, outgoing)
         }

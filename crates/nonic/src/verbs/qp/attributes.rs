@@ -3,14 +3,16 @@
 use nonic_os::Errno;
 use nonic_proto::subnet::{DeviceIndex, Layout, Port};
 use nonic_proto::{AckTimeout, Mtu, Psn, QKey, Qpn, RetryCount, RnrRetry, RnrTimer, Transport};
+use serde::{Deserialize, Serialize};
 
+use super::pacing::RateLimit;
 use crate::error::{Error, Result, require};
 use crate::limits;
 use crate::verbs::address::{self, AddressVector};
 use crate::verbs::key_table::Access;
 
 /// The numbers are those of libibverbs.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum State {
     #[default]
     Reset = 0,
@@ -66,7 +68,7 @@ bitflags::bitflags! {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attributes {
     pub state: State,
     /// In SQD: sends are still under way. Only a query sets it.
@@ -89,6 +91,7 @@ pub struct Attributes {
     /// READs and atomics that its peer may.
     pub responder_resources: u8,
     pub peer: Qpn,
+    pub rate_limit: RateLimit,
 }
 
 /// New values for the attributes in `mask`.
@@ -112,40 +115,43 @@ impl Change {
         Self::new(Mask::STATE, Attributes { state, ..Attributes::default() })
     }
 
-    /// The attributes after the change, if it is legal.
-    pub(super) fn applied_to(
+    /// The attributes after the change, if it is legal. Those in `ignored` are neither needed nor taken.
+    pub(crate) fn applied_to(
         &self,
         old: &Attributes,
         transport: Transport,
+        ignored: Mask,
         (layout, device): (&Layout, DeviceIndex),
     ) -> Result<Attributes> {
         let mut new = *old;
         macro_rules! take {
             ($($flag:ident => $field:ident),*) => {
-                $(if self.mask.contains(Mask::$flag) { new.$field = self.values.$field; })*
+                $(if (self.mask - ignored).contains(Mask::$flag) { new.$field = self.values.$field; })*
             };
         }
         take!(
             STATE => state, EN_SQD_ASYNC_NOTIFY => announce_drained, ACCESS_FLAGS => access, PKEY_INDEX => pkey_index,
             PORT => port, QKEY => qkey, AV => vector, PATH_MTU => mtu, TIMEOUT => timeout, RETRY_CNT => retry_count,
             RNR_RETRY => rnr_retry, MIN_RNR_TIMER => rnr_timer, RQ_PSN => receive_psn, SQ_PSN => send_psn,
-            MAX_QP_RD_ATOMIC => initiator_depth, MAX_DEST_RD_ATOMIC => responder_resources, DEST_QPN => peer
+            MAX_QP_RD_ATOMIC => initiator_depth, MAX_DEST_RD_ATOMIC => responder_resources, DEST_QPN => peer,
+            RATE_LIMIT => rate_limit
         );
-        self.check_mask(old.state, new.state, transport)?;
+        self.check_mask(old.state, new.state, transport, ignored)?;
         self.check_values(old.state, &new, layout.port_of(device, new.port))?;
         Ok(if new.state == State::Reset { Attributes::default() } else { new })
     }
 
-    fn check_mask(&self, from: State, to: State, transport: Transport) -> Result<()> {
-        if self.mask.intersects(Mask::ALT_PATH | Mask::RATE_LIMIT) || self.arms_migration {
-            return Err(Error::new(Errno::OPNOTSUPP, "the device has no alternate paths or rate limits"));
+    fn check_mask(&self, from: State, to: State, transport: Transport, ignored: Mask) -> Result<()> {
+        if self.mask.contains(Mask::ALT_PATH) || self.arms_migration {
+            return Err(Error::new(Errno::OPNOTSUPP, "the device has no alternate paths"));
         }
         let refuse =
             |why: String| Err(Error::invalid(format!("{transport:?} QP from {from:?} to {to:?}: {why}")));
         let Some((required, optional)) = masks(transport, from, to) else {
             return refuse("no such transition".into());
         };
-        let (required, optional) = (required & known_to(transport), optional & known_to(transport));
+        let (required, optional) =
+            ((required - ignored) & known_to(transport), optional & known_to(transport) | ignored);
         let (missing, extra) = (required - self.mask, self.mask - required - optional - Mask::STATE);
         if !missing.is_empty() {
             refuse(format!("missing {missing:?}"))
@@ -195,8 +201,8 @@ fn masks(transport: Transport, from: State, to: State) -> Option<(Mask, Mask)> {
             let path = M::AV | M::PATH_MTU | M::DEST_QPN | M::RQ_PSN;
             (path | M::MAX_DEST_RD_ATOMIC | M::MIN_RNR_TIMER, identity - M::PORT)
         }
-        (Rtr, Rts) => (sending | M::SQ_PSN, live | M::CUR_STATE),
-        (Rts | Sqd, Rts) => (M::empty(), live | M::CUR_STATE),
+        (Rtr, Rts) => (sending | M::SQ_PSN, live | M::CUR_STATE | M::RATE_LIMIT),
+        (Rts | Sqd, Rts) => (M::empty(), live | M::CUR_STATE | M::RATE_LIMIT),
         (Rts, Sqd) => (M::empty(), M::EN_SQD_ASYNC_NOTIFY),
         (Sqd, Sqd) => {
             let port = if transport.is_reliable() { M::PORT } else { M::empty() };

@@ -12,7 +12,7 @@ use super::QpOptions;
 use super::attributes::{Change, Mask, State};
 use super::intake::Intake;
 use super::placement::Placement;
-use super::rules::{Queues, Rules};
+use super::rules::{Queues, Rules, Stores};
 use crate::error::{Error, Result, require};
 use crate::link::{Parting, QpLink};
 use crate::node::{Node, QpNumber};
@@ -20,6 +20,7 @@ use crate::verbs::context::{AsyncKind, Pd, PdNumber, Reporter};
 use crate::verbs::cq::CqCore;
 use crate::verbs::multicast::Attachments;
 use crate::verbs::srq::SrqCore;
+use crate::verbs::xrc::Server;
 
 /// Tells a QP from every other that its process has had. It is never zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,13 +41,19 @@ pub struct QpCore {
     pub send_cq: Arc<CqCore>,
     pub receive_cq: Arc<CqCore>,
     pub srq: Option<Arc<SrqCore>>,
-    pub reporter: Reporter,
-    locked: BiasedMutex<Locked>,
+    pub role: Role,
+    pub(super) locked: BiasedMutex<Locked>,
+}
+
+pub enum Role {
+    /// It is a program's, which gets its events.
+    Own(Reporter),
+    Server(Server),
 }
 
 pub struct Locked {
     pub queues: Queues,
-    link: QpLink,
+    pub(super) link: QpLink,
     /// The connection that the QP last joined.
     connection: Option<EndId>,
     /// Who moves the QP through its states while a handshake is under way.
@@ -61,15 +68,7 @@ pub enum Author {
 }
 
 impl QpCore {
-    pub fn new(pd: &Pd, options: &QpOptions, number: &QpNumber) -> Self {
-        let queues = Queues::new(options.capacities, pd.node().layout());
-        let locked = Locked {
-            queues,
-            link: QpLink::default(),
-            connection: None,
-            handshake: None,
-            is_destroyed: false,
-        };
+    pub fn new(pd: &Pd, options: &QpOptions, stores: Stores, number: &QpNumber) -> Self {
         Self {
             node: pd.node().clone(),
             qpn: number.qpn,
@@ -84,8 +83,23 @@ impl QpCore {
             send_cq: options.send_cq.core.clone(),
             receive_cq: options.receive_cq.core.clone(),
             srq: options.srq.as_ref().map(|srq| srq.core.clone()),
-            reporter: pd.context().reporter(options.cookie),
-            locked: BiasedMutex::new(locked),
+            role: Role::Own(pd.context().reporter(options.cookie)),
+            locked: Locked::new(Queues::new(options.capacities, stores, pd.node().layout())),
+        }
+    }
+
+    /// Tells the QP's user, or for a server all who hold its target.
+    pub fn raise(&self, kind: AsyncKind) {
+        match (&self.role, kind) {
+            (Role::Own(reporter), _) => reporter.raise(kind),
+            (Role::Server(server), AsyncKind::CommunicationEstablished) => {
+                self.node.note_target_has_heard(self.qpn, server.life)
+            }
+            (Role::Server(server), _) => self.node.fail_target(
+                self.qpn,
+                server.life,
+                Some(kind).filter(|kind| AsyncKind::OF_QPS.contains(kind)),
+            ),
         }
     }
 
@@ -113,8 +127,14 @@ impl QpCore {
         let mut locked = if stops { self.lock_caught_up() } else { self.lock() };
         require(!locked.is_destroyed, "the QP has been destroyed")?;
         let old = locked.queues.attributes;
+        // An XRC sender receives nothing. Linux lets a program set these all the same.
+        let ignored = if self.transport == Transport::Xrc {
+            Mask::MAX_DEST_RD_ATOMIC | Mask::MIN_RNR_TIMER
+        } else {
+            Mask::empty()
+        };
         let layout = locked.queues.layout.clone();
-        let new = change.applied_to(&old, self.transport, (&layout, self.device))?;
+        let new = change.applied_to(&old, self.transport, ignored, (&layout, self.device))?;
         if !stops {
             self.node.check_usable(self.device)?;
         }
@@ -132,6 +152,9 @@ impl QpCore {
             State::Reset => locked.reset(self, Parting::Silent),
             State::Error => locked.fail(self),
             _ => {
+                if new.rate_limit != old.rate_limit {
+                    locked.queues.sends.pacer = Default::default();
+                }
                 locked.queues.attributes = new;
                 locked.publish(self);
             }
@@ -156,7 +179,11 @@ impl QpCore {
         locked.drive(self, QpLink::catch_up);
         locked.reset(self, Parting::LeavesLastWord);
         locked.is_destroyed = true;
-        self.reporter.withdraw();
+        if let Role::Own(reporter) = &self.role {
+            reporter.withdraw();
+        }
+        let loans = (locked.queues.sends.entries.vacate(), locked.queues.receives.requests.vacate());
+        drop((locked, loans));
     }
 
     /// What has arrived would have been dealt with by now, on an adapter.
@@ -193,6 +220,16 @@ impl QpCore {
 }
 
 impl Locked {
+    pub(super) fn new(queues: Queues) -> BiasedMutex<Self> {
+        BiasedMutex::new(Self {
+            queues,
+            link: QpLink::default(),
+            connection: None,
+            handshake: None,
+            is_destroyed: false,
+        })
+    }
+
     /// Runs `work`, then takes the consequences of any fault that it met.
     #[inline]
     pub fn drive(&mut self, qp: &Arc<QpCore>, work: impl FnOnce(&mut QpLink, &mut Rules)) {
@@ -217,7 +254,7 @@ impl Locked {
         match rules.queues.attributes.state {
             State::Sqd if rules.queues.sends.started == 0 && rules.queues.attributes.announce_drained => {
                 rules.queues.attributes.announce_drained = false;
-                qp.reporter.raise(AsyncKind::SendQueueDrained);
+                qp.raise(AsyncKind::SendQueueDrained);
             }
             State::Sqe => rules.flush_sends(),
             State::Error => rules.flush(),
@@ -240,11 +277,12 @@ impl Locked {
         let parting = if self.connection.is_some() { Parting::LeavesLastWord } else { Parting::Silent };
         self.link.stop(&mut rules, parting);
         if rules.queues.lost_completion {
-            qp.reporter.raise(AsyncKind::QpFatal);
+            qp.raise(AsyncKind::QpFatal);
         }
         rules.flush();
+        // For a server, this is also how its target learns of a fault that raised no other event.
         if qp.srq.is_some() {
-            qp.reporter.raise(AsyncKind::LastWqeReached);
+            qp.raise(AsyncKind::LastWqeReached);
         }
     }
 
@@ -259,7 +297,7 @@ impl Locked {
         self.queues.reset();
     }
 
-    fn publish(&mut self, qp: &Arc<QpCore>) {
+    pub(super) fn publish(&mut self, qp: &Arc<QpCore>) {
         let mut rules = Rules { qp, queues: &mut self.queues };
         let passage = rules.passage();
         rules.place(self.link.wire.is_some());

@@ -7,7 +7,7 @@ use nonic_proto::subnet::Passage;
 use nonic_proto::{Mtu, Nak, Psn, Qpn, Transport};
 
 use super::QpSerial;
-use super::attributes::State;
+use super::attributes::{Attributes, State};
 use super::rules::Rules;
 use crate::verbs::completion::Status;
 use crate::verbs::context::PdNumber;
@@ -67,20 +67,36 @@ impl From<Nak> for Status {
 impl Intake {
     /// A connected QP that has the wrong address for its peer hears nothing from it.
     pub(super) fn of(rules: &Rules) -> Option<Self> {
-        let (qp, attributes) = (rules.qp, rules.attributes());
+        let qp = rules.qp;
+        Self::new(
+            (qp.qpn, qp.serial, rules.queues.life),
+            qp.transport,
+            qp.pd,
+            rules.attributes(),
+            rules.passage()?,
+        )
+    }
+
+    pub fn new(
+        (qpn, serial, life): (Qpn, QpSerial, Life),
+        transport: Transport,
+        pd: PdNumber,
+        attributes: &Attributes,
+        passage: Passage,
+    ) -> Option<Self> {
         attributes.state.receives().then_some(Self {
-            qpn: qp.qpn,
-            serial: qp.serial,
-            life: rules.queues.life,
-            transport: qp.transport,
-            pd: qp.pd,
+            qpn,
+            serial,
+            life,
+            transport,
+            pd,
             peer: attributes.peer,
             psn: attributes.receive_psn,
             mtu: attributes.mtu,
-            passage: rules.passage()?,
+            passage,
             access: attributes.access & Access::REMOTE,
             has_read_resources: attributes.responder_resources > 0,
-            awaits_peer: attributes.state == State::Rtr && qp.transport.is_connected(),
+            awaits_peer: attributes.state == State::Rtr && transport.is_connected(),
         })
     }
 

@@ -3,23 +3,27 @@
 pub mod attributes;
 mod core;
 pub mod intake;
+pub mod pacing;
 mod placement;
 pub mod requester;
 pub mod responder;
 pub mod rules;
 pub mod send_queue;
+mod server;
 
 use std::sync::Arc;
 
 use nonic_os::Errno;
 use nonic_os::biased::BiasedGuard;
-use nonic_proto::{Gid, Lid, Qpn, Transport};
+use nonic_proto::{Gid, Lid, Qpn, Srqn, Transport};
 
 use self::attributes::{Attributes, Change, State};
 use self::core::Locked;
 pub(crate) use self::core::{Author, QpCore, QpSerial};
+use self::rules::Stores;
 use super::context::{Cookie, Pd};
 use super::cq::Cq;
+use super::domain::Resource;
 use super::srq::Srq;
 use super::work::{SendRequest, Sge};
 use crate::error::{Error, Result, require};
@@ -39,9 +43,9 @@ pub struct Capacities {
 
 impl Capacities {
     /// What the QP gets, which is at least what was asked for.
-    fn granted(self, has_srq: bool) -> Result<Self> {
+    fn granted(self, takes_no_receives: bool) -> Result<Self> {
         let (receives, receive_sges) =
-            if has_srq { (0, 0) } else { (self.receives, self.receive_sges.max(1)) };
+            if takes_no_receives { (0, 0) } else { (self.receives, self.receive_sges.max(1)) };
         require(self.sends.max(receives) <= limits::QUEUE_DEPTH, "a queue is deeper than the device allows")?;
         require(self.send_sges.max(receive_sges) <= limits::SGES, "more SGEs than the device allows")?;
         require(self.inline_bytes <= limits::INLINE_BYTES, "more inline data than the device allows")?;
@@ -80,8 +84,21 @@ impl Qp {
             options.srq.as_ref().is_none_or(|srq| is_own(srq.pd().context())),
             "the SRQ belongs to another context",
         )?;
-        options.capacities = options.capacities.granted(options.srq.is_some())?;
-        let core = pd.node().add_qp(|number| QpCore::new(pd, &options, number))?;
+        let is_xrc = options.transport == Transport::Xrc;
+        let takes_srq = |srq: &Arc<Srq>| !is_xrc && srq.number().is_none();
+        require(
+            options.srq.as_ref().is_none_or(takes_srq),
+            "XRC requests name their SRQ, and no QP is tied to one",
+        )?;
+        let granted @ Capacities { sends, receives, .. } =
+            options.capacities.granted(is_xrc || options.srq.is_some())?;
+        options.capacities = granted;
+        let mut stores = Stores(
+            pd.new_queue(sends, Resource::SendQueue)?,
+            pd.new_queue(receives, Resource::ReceiveQueue)?,
+        );
+        let core =
+            pd.node().add_qp(|number| QpCore::new(pd, &options, std::mem::take(&mut stores), number))?;
         Ok(Self { core, options, _pd: pd.clone() })
     }
 
@@ -135,13 +152,14 @@ impl Qp {
     #[inline]
     pub fn sends(&self) -> Result<SendBatch<'_>> {
         self.core.node.check_not_inherited()?;
-        Ok(SendBatch { qp: &self.core, locked: self.core.lock(), pushed: 0 })
+        Ok(SendBatch { qp: &self.core, locked: self.core.lock(), pushed: 0, srq: Srqn::default() })
     }
 
     #[inline]
     pub fn post_receive(&self, id: u64, sges: &[Sge]) -> Result<()> {
         self.core.node.check_not_inherited()?;
         require(self.core.srq.is_none(), "the QP takes its receives from an SRQ")?;
+        require(self.core.transport != Transport::Xrc, "an XRC sender takes no receives")?;
         let mut locked = self.core.lock();
         if self.core.transport == Transport::Ud && locked.queues.receives.len() == 0 {
             // Datagrams that came while no receive was posted are lost, as they are on an adapter.
@@ -178,9 +196,18 @@ pub struct SendBatch<'a> {
     qp: &'a Arc<QpCore>,
     locked: BiasedGuard<'a, Locked>,
     pushed: usize,
+    srq: Srqn,
 }
 
 impl SendBatch<'_> {
+    /// Names the remote SRQ for the requests that are pushed from now on. Only an XRC QP takes notice.
+    #[inline]
+    pub fn aim_at(&mut self, srq: Srqn) {
+        if self.qp.transport == Transport::Xrc {
+            self.srq = srq;
+        }
+    }
+
     /// # Safety
     ///
     /// If the request is inline, its SGEs name readable memory.
@@ -190,7 +217,7 @@ impl SendBatch<'_> {
         let is_early = matches!(queues.attributes.state, State::Reset | State::Init | State::Rtr);
         require(!is_early, "a QP takes no sends before it reaches RTS")?;
         // SAFETY: the caller's promise is the same.
-        unsafe { queues.sends.push(request, self.qp)? };
+        unsafe { queues.sends.push(request, self.srq, self.qp)? };
         self.pushed += 1;
         Ok(())
     }

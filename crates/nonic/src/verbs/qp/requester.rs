@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use nonic_os::span::{Span, Spans};
-use nonic_proto::Psn;
+use nonic_proto::{Psn, Srqn};
 
 use super::attributes::State;
 use super::intake::Sender;
@@ -12,7 +12,7 @@ use super::send_queue::{Payload, SendEntry};
 use crate::verbs::completion::{Completion, Status};
 use crate::verbs::cq::Entry;
 use crate::verbs::key_table::Access;
-use crate::verbs::keys::{self, Pass};
+use crate::verbs::pass::{self, Pass};
 use crate::verbs::work::{Destination, Message, Operation, SendFlags, Sge, Work};
 
 /// A send for a link to carry.
@@ -21,6 +21,8 @@ pub struct Outgoing {
     pub message: Message,
     /// Whether the user is waiting for its completion.
     pub is_signaled: bool,
+    /// Only an XRC send has one.
+    pub srq: Srqn,
     payload: Payload,
 }
 
@@ -32,7 +34,12 @@ impl Outgoing {
             length: entry.length,
             solicited: entry.flags.contains(SendFlags::SOLICITED),
         };
-        Self { message, is_signaled: entry.flags.contains(SendFlags::SIGNALED), payload: entry.payload }
+        Self {
+            message,
+            is_signaled: entry.flags.contains(SendFlags::SIGNALED),
+            srq: entry.srq,
+            payload: entry.payload,
+        }
     }
 }
 
@@ -71,6 +78,11 @@ impl Rules<'_> {
                     return None;
                 }
                 let outgoing = Outgoing::of(entry, operation);
+                let is_paced =
+                    attributes.rate_limit.kilobits_per_second != 0 && sends.issued == sends.started;
+                if is_paced && !self.pace(if operation.fetches() { 0 } else { outgoing.message.length }) {
+                    return None;
+                }
                 let sends = &mut self.queues.sends;
                 sends.started = sends.started.max(sends.issued + 1);
                 return Some(outgoing);
@@ -214,7 +226,7 @@ impl Rules<'_> {
     /// The unbroken piece of registered memory that the bytes `range` of the send begin with.
     pub fn first_piece(&self, outgoing: &Outgoing, range: Range<u32>) -> Option<Sge> {
         (!outgoing.payload.is_inline)
-            .then(|| keys::clip(self.queues.sends.sges(outgoing.payload), range).next())?
+            .then(|| pass::clip(self.queues.sends.sges(outgoing.payload), range).next())?
     }
 
     /// The PSN of the datagram being sent, which nobody checks.

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
 
 use nonic_agent::counters::Counter;
-use nonic_os::span::{Span, Spans};
+use nonic_os::span::Spans;
 use nonic_proto::subnet::Passage;
 use nonic_proto::{Lid, Nak, QKey, Refusal};
 
@@ -20,7 +20,7 @@ use crate::verbs::context::{AsyncKind, PdNumber};
 use crate::verbs::cq::Entry;
 use crate::verbs::grh::GRH_BYTES;
 use crate::verbs::key_table::Access;
-use crate::verbs::keys::Pass;
+use crate::verbs::pass::Pass;
 use crate::verbs::work::{self, Atomic, Message, Operation, Sge, Tag};
 
 /// One part of a message that has arrived.
@@ -82,7 +82,7 @@ impl Rules<'_> {
     pub fn hear_peer(&mut self) {
         let awaits_peer = self.intake().is_some_and(|intake| intake.awaits_peer);
         if awaits_peer && !std::mem::replace(&mut self.queues.arrival.has_heard_peer, true) {
-            self.qp.reporter.raise(AsyncKind::CommunicationEstablished);
+            self.qp.raise(AsyncKind::CommunicationEstablished);
         }
     }
 
@@ -104,8 +104,8 @@ impl Rules<'_> {
             Err(nak) => return Err(self.refuse_request(nak)),
             Ok(None) => {}
             Ok(Some(claim)) => {
-                let whole = pass.span(claim).ok_or_else(|| self.refuse_memory(message.operation))?;
-                spans.push(whole.split(part.range.end as usize).0.split(part.range.start as usize).1);
+                pass.add(claim, spans).ok_or_else(|| self.refuse_memory(message.operation))?;
+                spans.clip(part.range.start as usize..part.range.end as usize);
             }
         }
         // On a wire, only a WRITE's last packet shows that it needs a receive.
@@ -159,21 +159,19 @@ impl Rules<'_> {
     /// Whether all the memory that an opened message can reach is still mapped, however long it turns out.
     pub fn is_arrival_mapped(&self, pass: &Pass, message: &Message) -> bool {
         let Operation::Send(_) = message.operation else {
-            return self.remote_memory(pass, message).is_some_and(Span::is_mapped);
+            return self.remote_memory(pass, message).is_some_and(|memory| memory.are_safe());
         };
         let (sges, mut memory) = (&self.queues.arrival.sges, Spans::new());
         let whole = 0..work::total_length(sges).min(limits::MESSAGE_BYTES.into()) as u32;
         pass.resolve(sges, whole, self.receive_pd(), Access::LOCAL_WRITE, &mut memory).is_some()
-            && memory.are_mapped()
+            && memory.are_safe()
     }
 
     /// The memory that a WRITE or a READ names, if the peer may still reach it. Asking halts nothing.
     #[inline]
-    pub fn remote_memory<'p>(&self, pass: &'p Pass, message: &Message) -> Option<Span<'p>> {
-        match self.intake()?.admit(&self.sender(), message).ok()? {
-            Some(claim) => pass.span(claim),
-            None => Some(Span::of(&mut [])),
-        }
+    pub fn remote_memory<'p>(&self, pass: &'p Pass, message: &Message) -> Option<Spans<'p>> {
+        let (claim, mut memory) = (self.intake()?.admit(&self.sender(), message).ok()?, Spans::new());
+        claim.map_or(Some(()), |claim| pass.add(claim, &mut memory)).map(|()| memory)
     }
 
     #[inline(always)]
@@ -198,6 +196,9 @@ impl Rules<'_> {
         // An aligned IOVA can still name a misaligned word, in a zero-based region or window.
         let word = spans.pieces().first().and_then(|span| span.as_atomic());
         let word = word.ok_or_else(|| self.refuse_request(Nak::InvalidRequest))?;
+        if spans.may_fault() && !nonic_os::ferry::is_writable(word) {
+            return Err(self.refuse_request(Nak::AccessViolation));
+        }
         Ok(match atomic {
             Atomic::FetchAdd(addend) => word.fetch_add(addend, SeqCst),
             Atomic::Write(value) => {
@@ -300,7 +301,7 @@ impl Rules<'_> {
         let mut first = None;
         match self.queues.receive_fault.take() {
             Some(ReceiveFault::Completion(status)) => first = Some(status),
-            Some(ReceiveFault::Event(kind)) => self.qp.reporter.raise(kind),
+            Some(ReceiveFault::Event(kind)) => self.qp.raise(kind),
             None => {}
         }
         while let Some(id) = self

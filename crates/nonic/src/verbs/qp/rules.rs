@@ -7,17 +7,18 @@
 
 use std::sync::Arc;
 
+use nonic_os::deque::Deque;
 use nonic_proto::subnet::Layout;
 
 use super::attributes::Attributes;
 use super::intake::{Intake, Life};
 use super::placement::Placement;
 use super::responder::{Arrival, ReceiveFault};
-use super::send_queue::SendQueue;
+use super::send_queue::{SendEntry, SendQueue};
 use super::{Capacities, QpCore};
 use crate::verbs::completion::Status;
 use crate::verbs::cq::HeldEvent;
-use crate::verbs::receive_queue::ReceiveQueue;
+use crate::verbs::receive_queue::{Posted, ReceiveQueue};
 
 pub struct Rules<'a> {
     pub qp: &'a Arc<QpCore>,
@@ -45,6 +46,10 @@ pub struct Queues {
     pub(super) lost_completion: bool,
 }
 
+/// Where its two queues keep their entries.
+#[derive(Default)]
+pub struct Stores(pub Deque<SendEntry>, pub Deque<Posted>);
+
 #[derive(Default)]
 pub struct HeldEvents {
     pub send: HeldEvent,
@@ -52,15 +57,15 @@ pub struct HeldEvents {
 }
 
 impl Queues {
-    pub(super) fn new(capacities: Capacities, layout: Arc<Layout>) -> Self {
+    pub(super) fn new(capacities: Capacities, Stores(sends, receives): Stores, layout: Arc<Layout>) -> Self {
         Self {
             layout,
             placement: Placement::default(),
             life: Life::begin(),
             attributes: Attributes::default(),
             intake: None,
-            sends: SendQueue::new(capacities),
-            receives: ReceiveQueue::new(capacities.receives, capacities.receive_sges),
+            sends: SendQueue::new(capacities, sends),
+            receives: ReceiveQueue::new(capacities.receives, capacities.receive_sges, receives),
             arrival: Arrival::default(),
             awaits_srq: false,
             held_events: None,
@@ -71,9 +76,13 @@ impl Queues {
     }
 
     pub(super) fn reset(&mut self) {
+        let mut stores =
+            Stores(std::mem::take(&mut self.sends.entries), std::mem::take(&mut self.receives.requests));
+        stores.0.truncate(0);
+        stores.1.truncate(0);
         *self = Self {
             held_events: self.held_events.take(),
-            ..Self::new(self.sends.capacities, self.layout.clone())
+            ..Self::new(self.sends.capacities, stores, self.layout.clone())
         };
     }
 

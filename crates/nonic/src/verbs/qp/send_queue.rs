@@ -1,14 +1,15 @@
 //! Posted sends, from the checks at posting until their completion.
 
 use std::cell::Cell;
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use nonic_os::Errno;
+use nonic_os::deque::Deque;
 use nonic_os::span::Span;
-use nonic_proto::Transport;
+use nonic_proto::{Atomic, Srqn, Transport};
 
+use super::pacing::Pacer;
 use super::{Capacities, QpCore};
 use crate::error::{Error, Result, require};
 use crate::limits;
@@ -21,7 +22,8 @@ pub struct SendQueue {
     /// Its port's MTU.
     pub(super) datagram_bytes: u32,
     /// Not yet complete, oldest first.
-    pub(super) entries: VecDeque<SendEntry>,
+    pub(super) entries: Deque<SendEntry>,
+    pub(super) pacer: Pacer,
     /// How many of them the link has sent whole.
     pub(super) issued: usize,
     /// How many of them it has ever been handed.
@@ -48,6 +50,7 @@ pub struct SendEntry {
     /// The error that it gets once it is the oldest.
     pub doom: Option<Status>,
     pub payload: Payload,
+    pub srq: Srqn,
 }
 
 /// Where a request's SGEs or inline bytes are kept.
@@ -59,12 +62,13 @@ pub struct Payload {
 }
 
 impl SendQueue {
-    pub fn new(capacities: Capacities) -> Self {
-        let (entries, freed, sges, inline, destinations) = Default::default();
+    pub fn new(capacities: Capacities, entries: Deque<SendEntry>) -> Self {
+        let (pacer, freed, sges, inline, destinations) = Default::default();
         Self {
             capacities,
             datagram_bytes: 0,
             entries,
+            pacer,
             issued: 0,
             started: 0,
             fetching: 0,
@@ -81,10 +85,11 @@ impl SendQueue {
     ///
     /// If the request is inline, its SGEs name readable memory.
     #[inline]
-    pub unsafe fn push(&mut self, request: &SendRequest, qp: &QpCore) -> Result<()> {
+    pub unsafe fn push(&mut self, request: &SendRequest, srq: Srqn, qp: &QpCore) -> Result<()> {
         let SendRequest { id, work, mut flags, destination, .. } = *request;
-        let sges = if matches!(work, Work::Transfer(_)) { request.sges } else { &[] };
-        let (length, is_inline) = (work::total_length(sges), flags.contains(SendFlags::INLINE));
+        let sges = if work.has_memory() { request.sges } else { &[] };
+        let (length, is_inline) =
+            (work::total_length(sges), flags.contains(SendFlags::INLINE) && work.has_memory());
         self.check(request, sges, length, qp.transport)?;
         let slot = self.next_slot();
         if is_inline {
@@ -100,9 +105,11 @@ impl SendQueue {
         if qp.signal_all {
             flags |= SendFlags::SIGNALED;
         }
+        let length =
+            if matches!(work, Work::Transfer(Operation::Atomic(_, Atomic::Write(_)))) { 8 } else { length };
         let doom = (!self.is_legal_length(work, length, qp.transport)).then_some(Status::LocalLength);
         let payload = Payload { slot: slot as u16, sge_count: sges.len() as u8, is_inline };
-        self.entries.push_back(SendEntry { id, work, flags, length: length as u32, doom, payload });
+        self.entries.push_back(SendEntry { id, work, flags, length: length as u32, doom, payload, srq });
         Ok(())
     }
 
@@ -119,7 +126,7 @@ impl SendQueue {
         )?;
         if request.flags.contains(SendFlags::INLINE) {
             let fetches = matches!(request.work, Work::Transfer(operation) if operation.fetches());
-            require(!fetches, "a READ or an atomic cannot be inline")?;
+            require(!fetches || !request.work.has_memory(), "a READ or an atomic cannot be inline")?;
             require(length <= self.capacities.inline_bytes.into(), "more inline data than the queue allows")?;
         }
         let posted = self.completed + self.entries.len() as u64;

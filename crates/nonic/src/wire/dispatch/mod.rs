@@ -1,5 +1,7 @@
 //! Checking the datagrams of one batch, and handing each run of them to its QP.
 
+mod misdirected;
+
 use std::cell::RefCell;
 use std::iter::Peekable;
 use std::net::IpAddr;
@@ -7,7 +9,7 @@ use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use nonic_agent::counters::Counter;
-use nonic_agent::messages::Hint;
+use nonic_agent::messages::{Hint, Misdirected};
 use nonic_os::complain;
 use nonic_os::span::Spans;
 use nonic_os::udp::{Datagram, Inbox, Marks};
@@ -23,6 +25,7 @@ use crate::link::QpLink;
 use crate::node::Node;
 use crate::verbs::qp::QpCore;
 use crate::verbs::qp::rules::Rules;
+use crate::verbs::xrc::Unserved;
 
 /// A packet that is whole, and has the right ICRC.
 #[derive(Clone, Copy)]
@@ -77,11 +80,14 @@ impl Batch<'_> {
         if self.address.is_multicast() {
             arrivals.by_ref().for_each(|arrival| self.count(self.hand_to_group(arrival)));
         }
-        while let Some(qpn) = arrivals.peek().map(|first| first.packet.destination) {
-            if let Some((qp, _number)) = self.node.find_qp(qpn) {
+        while let Some(first) = arrivals.peek().copied() {
+            let Packet { destination: qpn, srq, .. } = first.packet;
+            if let Some(qp) = self.find_receiver(&first) {
                 self.take_run(&qp, &mut arrivals, &mut keeping_acks);
             }
-            while let Some(arrival) = arrivals.next_if(|arrival| arrival.packet.destination == qpn) {
+            while let Some(arrival) =
+                arrivals.next_if(|next| (next.packet.destination, next.packet.srq) == (qpn, srq))
+            {
                 self.count(self.answer_for_departed(qpn, &arrival));
             }
         }
@@ -107,6 +113,19 @@ impl Batch<'_> {
         let (packet, payload) = decoded.inspect_err(|reason| tally.drops.count(*reason)).ok()?;
         haul.note(&packet);
         Some(Arrival { packet, payload, source, marks: datagram.marks })
+    }
+
+    #[inline]
+    fn find_receiver(&self, &Arrival { packet, source, .. }: &Arrival) -> Option<Arc<QpCore>> {
+        if !packet.names_srq() {
+            return self.node.find_qp(packet.destination).map(|(qp, _)| qp);
+        }
+        let found = self.node.find_server(packet.srq, packet.destination);
+        // Receive offload can bring along a packet that is another process's.
+        if matches!(found, Err(Unserved::SrqAbsent)) && self.node.qp_index(packet.srq.0).is_some() {
+            self.node.answer_misdirected(Misdirected { target: packet.destination, source, psn: packet.psn });
+        }
+        found.ok()
     }
 
     fn hand_to_group(&self, arrival: Arrival) -> Result<(), Discard> {
@@ -136,13 +155,14 @@ impl Batch<'_> {
         arrivals: &mut Peekable<impl Iterator<Item = Arrival<'d>>>,
         keeping_acks: &mut Vec<Weak<QpCore>>,
     ) {
-        let mut has_outrun_handshake = false;
+        let (srq, mut has_outrun_handshake) = (qp.served_srq().unwrap_or_default(), false);
         qp.drive(|link, rules| {
             let is_unheard = |link: &QpLink| link.wire.as_ref().is_some_and(|wire| !wire.has_heard_peer());
             let was_unheard = is_unheard(link);
             while rules.intake().is_some()
                 && !rules.is_halted()
-                && let Some(arrival) = arrivals.next_if(|arrival| arrival.packet.destination == qp.qpn)
+                && let Some(arrival) =
+                    arrivals.next_if(|next| (next.packet.destination, next.packet.srq) == (qp.qpn, srq))
             {
                 self.count(self.take(&arrival, link, rules));
             }
@@ -165,6 +185,7 @@ impl Batch<'_> {
     fn take(&self, arrival: &Arrival, link: &mut QpLink, rules: &mut Rules) -> Result<(), Discard> {
         match (&mut link.wire, arrival.packet.transport) {
             (_, transport) if transport != rules.qp.transport => Err(Discard::NoSuchQp),
+            _ if arrival.packet.names_srq() != rules.qp.served_srq().is_some() => Err(Discard::NoSuchQp),
             _ if rules.passage().is_some_and(|own| !own.pkey.admits(arrival.packet.pkey)) => {
                 self.node.count_violation(PortId::FIRST, Counter::PKeyViolations);
                 Err(Discard::BadPKey)

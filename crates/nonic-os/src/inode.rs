@@ -1,0 +1,18 @@
+//! Naming a file by its inode.
+
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+
+/// The file system's device number, and the inode's.
+pub fn identify(file: BorrowedFd) -> Result<(u64, u64), Errno> {
+    rustix::fs::fstat(file).map(|status| (status.st_dev, status.st_ino))
+}
+
+/// Keeps the inode's number from going to another file. Closing a plain duplicate would release
+/// the program's record locks on it.
+pub fn hold(file: BorrowedFd) -> Result<OwnedFd, Errno> {
+    let path = format!("/proc/thread-self/fd/{}", file.as_raw_fd());
+    rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+}

@@ -1,0 +1,263 @@
+//! Memory regions and memory windows.
+
+mod device;
+mod fast;
+mod prefetch;
+
+use std::sync::Arc;
+
+use nonic_os::Errno;
+use nonic_os::mappings::Need;
+use nonic_os::sync::Mutex;
+use nonic_proto::{LocalKey, RemoteKey};
+
+pub use self::device::DeviceMemory;
+pub use self::fast::FastRegion;
+pub use self::prefetch::Prefetch;
+use super::domain::Pd;
+use super::key_table::{Access, Grant};
+use crate::error::{Error, Result, require};
+use crate::limits;
+use crate::node::Node;
+
+/// The memory that a region covers, and the address by which requests name its first byte.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Extent {
+    pub address: usize,
+    pub length: usize,
+    pub iova: u64,
+}
+
+impl Extent {
+    /// The whole address space, for a region that is on demand.
+    pub const IMPLICIT: Self = Self { address: 0, length: usize::MAX, iova: 0 };
+}
+
+/// What to change about a region. It keeps its keys.
+#[derive(Clone, Default)]
+pub struct Reregistration {
+    pub pd: Option<Arc<Pd>>,
+    pub extent: Option<Extent>,
+    pub access: Option<Access>,
+}
+
+/// Registered memory. Once it is dropped, no access is in flight and none follows.
+pub struct Region {
+    node: Arc<Node>,
+    key: u32,
+    terms: Mutex<Terms>,
+}
+
+#[derive(Clone)]
+struct Terms {
+    pd: Arc<Pd>,
+    extent: Extent,
+    access: Access,
+    backing: Backing,
+}
+
+#[derive(Clone)]
+enum Backing {
+    Program,
+    Device { _kept: Arc<DeviceMemory> },
+    Nothing,
+}
+
+impl Region {
+    /// Copies nothing and touches no page.
+    ///
+    /// # Safety
+    ///
+    /// Until the region is dropped, the device and its peers may read the memory, and write it if
+    /// `access` allows, at any moment. Unless it is on demand, it stays mapped as it is.
+    pub unsafe fn register(pd: &Arc<Pd>, extent: Extent, access: Access) -> Result<Self> {
+        Self::new(Terms { pd: pd.clone(), extent, access, backing: Backing::Program })
+    }
+
+    /// Its addresses count from `offset`, so `access` must say `ZERO_BASED`.
+    pub fn over(
+        pd: &Arc<Pd>,
+        memory: &Arc<DeviceMemory>,
+        offset: u64,
+        length: usize,
+        access: Access,
+    ) -> Result<Self> {
+        require(Arc::ptr_eq(memory.context(), pd.context()), "the device memory belongs to another context")?;
+        require(access.contains(Access::ZERO_BASED), "a region over device memory must be zero-based")?;
+        require(
+            !access.contains(Access::ON_DEMAND) && length > 0,
+            "such a region cannot be empty or on demand",
+        )?;
+        let address =
+            memory.part(offset, length).map_err(|error| Error::invalid(error.to_string()))?.address();
+        let (extent, backing) =
+            (Extent { address, length, iova: address as u64 }, Backing::Device { _kept: memory.clone() });
+        Self::new(Terms { pd: pd.clone(), extent, access, backing })
+    }
+
+    /// At any address it reads as zeroes, and forgets what is written. Only its local key is of use.
+    pub fn null(pd: &Arc<Pd>) -> Result<Self> {
+        pd.context().device().check_usable()?;
+        let extent = Extent { address: pd.node().void_address()?, length: 0, iova: u64::MAX };
+        Self::new(Terms { pd: pd.clone(), extent, access: Access::LOCAL_WRITE, backing: Backing::Nothing })
+    }
+
+    fn new(terms: Terms) -> Result<Self> {
+        let node = terms.pd.node().clone();
+        terms.pd.context().device().check_usable()?;
+        terms.check()?;
+        Ok(Self { key: node.add_region(|key| terms.grant(key))?, node, terms: Mutex::new(terms) })
+    }
+
+    /// If this fails, the region is as it was.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::register`], with the new extent and access.
+    pub unsafe fn reregister(&self, change: Reregistration) -> Result<()> {
+        self.node.check_not_inherited()?;
+        let mut terms = self.terms.lock();
+        require(
+            matches!(terms.backing, Backing::Program),
+            "only a region of the program's memory can be changed",
+        )?;
+        let new = Terms {
+            backing: Backing::Program,
+            pd: change.pd.unwrap_or_else(|| terms.pd.clone()),
+            extent: change.extent.unwrap_or(terms.extent),
+            access: change.access.unwrap_or(terms.access),
+        };
+        require(Arc::ptr_eq(new.pd.context(), terms.pd.context()), "the new PD belongs to another context")?;
+        new.check()?;
+        self.node.replace_region(&new.grant(self.key))?;
+        *terms = new;
+        Ok(())
+    }
+
+    pub fn pd(&self) -> Arc<Pd> {
+        self.terms.lock().pd.clone()
+    }
+
+    pub fn length(&self) -> usize {
+        let terms = self.terms.lock();
+        if matches!(terms.backing, Backing::Nothing) { usize::MAX } else { terms.extent.length }
+    }
+
+    pub fn local_key(&self) -> LocalKey {
+        LocalKey(self.key)
+    }
+
+    pub fn remote_key(&self) -> RemoteKey {
+        RemoteKey(self.key)
+    }
+
+    /// Gives EBUSY while a window is bound to the region. Dropping it anyway closes such windows.
+    pub fn check_unused(&self) -> Result<()> {
+        self.node.check_not_inherited()?;
+        self.node.check_no_windows(self.key)
+    }
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        self.node.unless_inherited(|node| node.remove_region(self.key));
+    }
+}
+
+fn check_terms(extent @ Extent { address, length, iova }: Extent, access: Access) -> Result<()> {
+    let page = nonic_os::page_size();
+    let may_change = access.contains(Access::LOCAL_WRITE) || !access.intersects(Access::REMOTE_CHANGES);
+    require(may_change, "remote write and atomic access need local write access")?;
+    if extent == Extent::IMPLICIT {
+        return require(
+            access.contains(Access::ON_DEMAND),
+            "a region of the whole address space must be on demand",
+        );
+    }
+    require(
+        iova as usize % page == address % page,
+        "the IOVA and the address differ in their offset into a page",
+    )?;
+    let wraps = address.checked_add(length).and(iova.checked_add(length as u64)).is_none();
+    require(!wraps, "the region wraps round the address space")?;
+    require(length as u64 <= limits::REGION_BYTES, "the region is longer than the device allows")?;
+    require(length > 0 || address % page != 0, "the region covers no page")
+}
+
+fn grant(key: u32, pd: &Pd, Extent { address, length, iova }: Extent, access: Access) -> Grant {
+    let iova = if access.contains(Access::ZERO_BASED) { 0 } else { iova };
+    Grant {
+        key,
+        pd: pd.number(),
+        access,
+        is_window: false,
+        is_null: false,
+        qp: None,
+        iova,
+        length: length as u64,
+        address,
+    }
+}
+
+impl Terms {
+    fn check(&self) -> Result<()> {
+        let (Extent { address, length, .. }, access) = (self.extent, self.access);
+        if matches!(self.backing, Backing::Nothing) {
+            return Ok(());
+        }
+        check_terms(self.extent, access)?;
+        if access.contains(Access::ON_DEMAND) {
+            return self.pd.node().prepare_for(access);
+        }
+        // A window may later give write access, so the kernel too asks for it now.
+        let need = if access.intersects(Access::LOCAL_WRITE | Access::WINDOW_BIND) {
+            Need::Write
+        } else {
+            Need::Read
+        };
+        self.pd.node().mappings.check(address..address + length, need).map_err(|errno| match errno {
+            Errno::FAULT => {
+                Error::new(errno, "part of the region is unmapped, or protected against the access")
+            }
+            errno => Error::os("read this process's mappings in /proc")(errno),
+        })
+    }
+
+    fn grant(&self, key: u32) -> Grant {
+        Grant {
+            is_null: matches!(self.backing, Backing::Nothing),
+            ..grant(key, &self.pd, self.extent, self.access)
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WindowKind {
+    /// Open to every QP of its PD, and can be bound again at any time.
+    Type1,
+    /// Open only to the QP that bound it, and must be invalidated before it is bound again.
+    Type2,
+}
+
+pub struct Window {
+    pd: Arc<Pd>,
+    first_key: RemoteKey,
+}
+
+impl Window {
+    pub fn new(pd: &Arc<Pd>, kind: WindowKind) -> Result<Self> {
+        pd.context().device().check_usable()?;
+        Ok(Self { first_key: pd.node().add_window(pd.number(), kind)?, pd: pd.clone() })
+    }
+
+    /// Its key before any bind.
+    pub fn first_key(&self) -> RemoteKey {
+        self.first_key
+    }
+}
+
+impl Drop for Window {
+    fn drop(&mut self) {
+        self.pd.node().unless_inherited(|node| node.remove_window(self.first_key));
+    }
+}

@@ -1,0 +1,128 @@
+//! Touching registered memory, in a way that a revocation can wait for.
+
+use std::ops::Range;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst, fence};
+
+use nonic_os::biased::{BiasedGuard, BiasedMutex};
+use nonic_os::ferry::{FERRIES, Ferries};
+use nonic_os::span::{Span, Spans};
+use nonic_os::sync::Padded;
+
+use super::context::PdNumber;
+use super::key_table::{Access, Claim};
+use super::work::Sge;
+use crate::error::{Error, Result};
+use crate::node::Node;
+
+/// How many threads have ever taken a pass.
+static THREADS: AtomicUsize = AtomicUsize::new(0);
+
+pub struct Gates {
+    /// A thread holds its own gate while it touches registered memory, so a revocation that has
+    /// passed through them all has seen the end of every access that began before it. Each holds its
+    /// number, which is also that of its holder's ferry.
+    gates: [Padded<BiasedMutex<usize>>; FERRIES],
+    ferries: OnceLock<Ferries>,
+}
+
+impl Default for Gates {
+    fn default() -> Self {
+        Self {
+            gates: std::array::from_fn(|nth| Padded(BiasedMutex::personal(nth))),
+            ferries: OnceLock::new(),
+        }
+    }
+}
+
+impl Gates {
+    /// The caller has withdrawn a key.
+    pub fn pass_through_all(&self) {
+        fence(SeqCst);
+        self.gates.iter().take(THREADS.load(SeqCst)).for_each(|gate| gate.wait_for_holder());
+    }
+
+    /// Passing through then needs no system call, and each access pays two atomic instructions for that.
+    pub fn favour_nobody(&self) {
+        self.gates.iter().for_each(|gate| gate.favour_nobody());
+    }
+}
+
+impl Node {
+    /// Comes before a key with this access is published.
+    pub fn prepare_for(&self, access: Access) -> Result<()> {
+        if access.contains(Access::ON_DEMAND) && self.gates.ferries.get().is_none() {
+            _ = self.gates.ferries.set(Ferries::new().map_err(Error::os("set up on-demand paging"))?);
+        }
+        Ok(())
+    }
+
+    /// Lets this thread touch registered memory. It must hold no other pass, and revoke nothing meanwhile.
+    #[inline]
+    pub fn pass(&self) -> Pass<'_> {
+        thread_local!(static GATE: usize = THREADS.fetch_add(1, SeqCst) % FERRIES);
+        Pass { node: self, gate: self.gates.gates[GATE.with(|gate| *gate)].lock() }
+    }
+}
+
+/// While this lives, no revocation of this process's keys returns.
+pub struct Pass<'a> {
+    node: &'a Node,
+    gate: BiasedGuard<'a, usize>,
+}
+
+impl Pass<'_> {
+    /// Adds the claimed bytes to `spans`, if the claim is good.
+    #[inline]
+    pub fn add<'a>(&'a self, claim: Claim, spans: &mut Spans<'a>) -> Option<()> {
+        let (address, access) = self.node.arena().keys.locate_with_access(claim)?;
+        if access.contains(Access::ON_DEMAND) {
+            spans.copy_by(self.node.gates.ferries.get()?.nth(*self.gate));
+        }
+        // SAFETY: whoever registered the memory vouched for it until its key is revoked, and that
+        // waits for this pass.
+        spans.push(unsafe { Span::new(address, claim.length as usize) });
+        Some(())
+    }
+
+    /// Adds to `spans` the bytes `range` of a request's memory. Pieces outside it are not checked.
+    #[inline(always)]
+    pub fn resolve<'a>(
+        &'a self,
+        sges: &[Sge],
+        range: Range<u32>,
+        pd: PdNumber,
+        access: Access,
+        spans: &mut Spans<'a>,
+    ) -> Option<()> {
+        let mut add = |sge: Sge| {
+            let (key, iova, length) = (sge.key.0, sge.address, sge.length.into());
+            self.add(Claim { key, pd, through: None, access, iova, length }, spans)
+        };
+        match *sges {
+            [only] if range.start < range.end && range.end <= only.length => add(Sge {
+                address: only.address.wrapping_add(range.start.into()),
+                length: range.end - range.start,
+                ..only
+            }),
+            _ => resolve_each(sges, range, &mut add),
+        }
+    }
+}
+
+#[inline(never)]
+fn resolve_each(sges: &[Sge], range: Range<u32>, add: &mut impl FnMut(Sge) -> Option<()>) -> Option<()> {
+    clip(sges, range).try_for_each(add)
+}
+
+/// The pieces of `sges` that hold the bytes `range` of their whole.
+#[inline]
+pub fn clip(sges: &[Sge], range: Range<u32>) -> impl Iterator<Item = Sge> {
+    let (mut skip, mut left) = (range.start, range.end - range.start);
+    sges.iter().filter_map(move |sge| {
+        let skipped = skip.min(sge.length);
+        let length = (sge.length - skipped).min(left);
+        (skip, left) = (skip - skipped, left - length);
+        (length > 0).then(|| Sge { address: sge.address.wrapping_add(skipped.into()), length, key: sge.key })
+    })
+}
