@@ -1,9 +1,20 @@
-//! Builds the shared object that the command embeds, since `cargo install` installs only executables.
+//! Builds the shared objects that the command embeds, since `cargo install` installs only executables.
 
-use std::hash::{DefaultHasher, Hasher};
+use std::ffi::OsStr;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
+
+/// Every process loads the preload, so it is built without Rust's runtime, whatever the profile.
+const PRELOAD_FLAGS: [&str; 5] = [
+    "--config=profile.release.panic='abort'",
+    "--",
+    // `pthread_cancel` unwinds through it.
+    "-Cforce-unwind-tables=yes",
+    "-Clink-arg=-Wl,-z,defs",
+    "-Clink-arg=-Wl,-Bsymbolic",
+];
 
 fn main() {
     let out_dir = PathBuf::from(variable("OUT_DIR"));
@@ -12,17 +23,19 @@ fn main() {
 
     // Clippy links nothing, and cargo keeps its build-script results apart from a real build's.
     println!("cargo::rerun-if-env-changed=CLIPPY_ARGS");
-    let library = if env::var_os("CLIPPY_ARGS").is_some() {
-        Vec::new()
+    let objects = if env::var_os("CLIPPY_ARGS").is_some() {
+        Default::default()
     } else {
         watch_sources(crates, &this_crate);
-        build_library(crates, &out_dir)
+        build_objects(crates, &out_dir)
     };
 
     let mut hasher = DefaultHasher::new();
-    hasher.write(&library);
+    objects.hash(&mut hasher);
     println!("cargo::rustc-env=LIBRARY_DIGEST={:016x}", hasher.finish());
-    fs::write(out_dir.join("library.so"), library).expect("OUT_DIR is writable");
+    for (name, bytes) in ["library.so", "preload.so"].iter().zip(objects) {
+        fs::write(out_dir.join(name), bytes).expect("OUT_DIR is writable");
+    }
 }
 
 fn watch_sources(crates: &Path, this_crate: &Path) {
@@ -35,27 +48,36 @@ fn watch_sources(crates: &Path, this_crate: &Path) {
     }
 }
 
-fn build_library(crates: &Path, out_dir: &Path) -> Vec<u8> {
+fn build_objects(crates: &Path, out_dir: &Path) -> [Vec<u8>; 2] {
     // Cargo tells a build script its profile only by the name of the folder above `build`.
     let build_dir = out_dir.ancestors().find(|folder| folder.ends_with("build"));
     let profile_dir = build_dir.and_then(Path::parent).expect("OUT_DIR is under PROFILE/build");
     let profile_folder = profile_dir.file_name().expect("the profile's folder has a name");
-    let profile = if profile_folder == "debug" { "dev".as_ref() } else { profile_folder };
 
     // The outer cargo has locked its own target folder. This one is shared by `check`, `build` and
     // every choice of features, which each have an OUT_DIR of their own.
     let target_dir = profile_dir.join("embedded");
+    [
+        build(crates, "nonic-capi", &target_dir, profile_folder, &[]),
+        build(crates, "nonic-paths", &target_dir, "release".as_ref(), &PRELOAD_FLAGS),
+    ]
+}
+
+fn build(crates: &Path, name: &str, target_dir: &Path, profile_folder: &OsStr, flags: &[&str]) -> Vec<u8> {
+    let profile = if profile_folder == "debug" { "dev".as_ref() } else { profile_folder };
     let target = variable("TARGET");
     let status = Command::new(variable("CARGO"))
-        .current_dir(crates.join("nonic-capi"))
-        .args(["build", "--locked", "--lib", "--target", &target, "--profile"])
+        .current_dir(crates.join(name))
+        .args(["rustc", "--locked", "--lib", "--target", &target, "--profile"])
         .arg(profile)
-        .env("CARGO_TARGET_DIR", &target_dir)
-        .env("CARGO_BUILD_BUILD_DIR", &target_dir)
+        .args(flags)
+        .env("CARGO_TARGET_DIR", target_dir)
+        .env("CARGO_BUILD_BUILD_DIR", target_dir)
         .status()
         .expect("cargo runs");
-    assert!(status.success(), "nonic-capi did not build");
-    fs::read(target_dir.join(target).join(profile_folder).join("libnonic_capi.so")).expect("cargo built it")
+    assert!(status.success(), "{name} did not build");
+    let file = format!("lib{}.so", name.replace('-', "_"));
+    fs::read(target_dir.join(target).join(profile_folder).join(file)).expect("cargo built it")
 }
 
 fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {

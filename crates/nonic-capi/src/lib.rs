@@ -11,4 +11,5 @@ mod entry;
 mod cm;
 mod handles;
 mod helpers;
+mod paths;
 mod verbs;

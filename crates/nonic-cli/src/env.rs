@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 
-use crate::environment::{Environment, SEARCH_PATH};
+use crate::environment::{Environment, PRELOADS, SEARCH_PATH};
 use crate::failure::Failure;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -40,9 +40,14 @@ fn for_docker(environment: &Environment) -> Result<String, Failure> {
     for (name, value) in &environment.settings {
         text += &format!("ENV {name}=\"{}\"\n", escape_for_docker(name, value)?);
     }
-    // The search path to keep is the image's, which only Docker knows.
+    // The lists to keep are the image's, which only Docker knows.
     let folder = escape_for_docker(SEARCH_PATH, environment.library_folder.as_os_str())?;
-    Ok(text + &format!("ENV {SEARCH_PATH}=\"{folder}${{{SEARCH_PATH}:+:${SEARCH_PATH}}}\"\n"))
+    text += &format!("ENV {SEARCH_PATH}=\"{folder}${{{SEARCH_PATH}:+:${SEARCH_PATH}}}\"\n");
+    if let Some(preload) = &environment.preload {
+        let preload = escape_for_docker(PRELOADS, preload.as_os_str())?;
+        text += &format!("ENV {PRELOADS}=\"${{{PRELOADS}:+${PRELOADS}:}}{preload}\"\n");
+    }
+    Ok(text)
 }
 
 /// A Dockerfile has no way to write a control character.

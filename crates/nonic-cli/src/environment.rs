@@ -1,22 +1,26 @@
 //! The environment that gives a program a nonic device.
 
 use std::env;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::iter::once;
-use std::path::PathBuf;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
-use nonic::settings::variable;
+use nonic::settings::{Switch, variable};
 
 use crate::arguments::{Flags, Variable};
 use crate::failure::Failure;
-use crate::library;
+use crate::library::{self, PRELOAD_FILE};
 
 pub const SEARCH_PATH: &str = "LD_LIBRARY_PATH";
+pub const PRELOADS: &str = "LD_PRELOAD";
 
 pub struct Environment {
     /// The `NONIC_*` variables.
     pub settings: Vec<Variable>,
     pub library_folder: PathBuf,
+    /// What shows the devices under `/sys` and `/dev`, unless the user wants none.
+    pub preload: Option<PathBuf>,
 }
 
 impl Environment {
@@ -24,11 +28,15 @@ impl Environment {
     pub fn prepare(flags: &Flags) -> Result<Self, Failure> {
         let mut settings = flags.variables()?;
         settings.push((variable::AGENT, env::current_exe().map_err(Failure::OwnPath)?.into()));
-        Ok(Self { settings, library_folder: library::unpack()? })
+        let no_paths = settings.contains(&(variable::NO_PATHS, Switch(true).to_string().into()));
+        let library_folder = library::unpack()?;
+        let preload = (!no_paths).then(|| preload_in(&library_folder));
+        Ok(Self { settings, library_folder, preload })
     }
 
     pub fn variables(&self) -> impl Iterator<Item = Variable> {
-        self.settings.iter().cloned().chain([(SEARCH_PATH, self.search_path())])
+        let preloads = self.preloads().map(|list| (PRELOADS, list));
+        self.settings.iter().cloned().chain([(SEARCH_PATH, self.search_path())]).chain(preloads)
     }
 
     /// Empty elements are dropped, because the loader would search the current folder for them.
@@ -37,5 +45,25 @@ impl Environment {
         let others = env::split_paths(&inherited)
             .filter(|folder| !folder.as_os_str().is_empty() && *folder != self.library_folder);
         env::join_paths(once(self.library_folder.clone()).chain(others)).expect("no element has a colon")
+    }
+
+    /// Ours goes last, since a sanitizer must be first. One that an outer `nonic run` added is dropped.
+    fn preloads(&self) -> Option<OsString> {
+        let inherited = env::var_os(PRELOADS).unwrap_or_default();
+        let names = inherited.as_bytes().split(|byte| b": ".contains(byte)).filter(|name| !name.is_empty());
+        let (outer, mut list): (Vec<_>, Vec<_>) =
+            names.map(OsStr::from_bytes).partition(|name| Path::new(name).ends_with(PRELOAD_FILE));
+        list.extend(self.preload.as_deref().map(Path::as_os_str));
+        (self.preload.is_some() || !outer.is_empty()).then(|| list.join(OsStr::new(":")))
+    }
+}
+
+/// The loader splits its list at spaces. It finds a bare name through the search path, but complains
+/// in a child that has changed that, so the whole path is better.
+fn preload_in(folder: &Path) -> PathBuf {
+    if folder.as_os_str().as_bytes().contains(&b' ') {
+        PRELOAD_FILE.into()
+    } else {
+        folder.join(PRELOAD_FILE)
     }
 }

@@ -1,12 +1,12 @@
 //! Reading sysfs on a program's behalf.
 
-use std::ffi::{CStr, CString, c_char, c_int};
+use std::ffi::{CStr, CString, OsStr, c_char, c_int};
+use std::fs::File;
 use std::mem::MaybeUninit;
-use std::os::unix::ffi::OsStringExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::sync::LazyLock;
 use std::{env, slice};
 
-use rustix::fs::{Mode, OFlags};
 use rustix::process::{geteuid, getuid};
 
 use crate::abi::IBV_SYSFS_PATH_MAX;
@@ -46,7 +46,9 @@ fn chosen_root() -> Option<CString> {
 
 /// Drops a final newline, and gives the length of what is left.
 fn read_as_c_string(path: &[u8], buffer: &mut [MaybeUninit<u8>]) -> Result<usize, Errno> {
-    let file = rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
+    // Unlike rustix, `File` opens through libc, and so through the preload that shows our devices.
+    let opened = File::open(OsStr::from_bytes(path));
+    let file = opened.map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::INVAL))?;
     let (text, _) = rustix::io::read(file, &mut *buffer)?;
     let length = text.strip_suffix(b"\n").unwrap_or(text).len();
     buffer.get_mut(length).ok_or(Errno::OVERFLOW)?.write(0);

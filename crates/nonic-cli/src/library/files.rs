@@ -1,4 +1,4 @@
-//! The library's file and its symlinks: checked on every start, and mended if need be.
+//! The shared objects and their symlinks: checked on every start, and mended if need be.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -8,24 +8,28 @@ use std::path::Path;
 use super::folder::WRITABLE_BY_OTHERS;
 
 static LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/library.so"));
+static PRELOAD: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/preload.so"));
 const _: () = assert!(cfg!(clippy) || !LIBRARY.is_empty(), "CLIPPY_ARGS is set, but this is not clippy");
 
 const FILE: &str = "libnonic.so";
+pub const PRELOAD_FILE: &str = "libnonic-paths.so";
 /// All lead to one file, so that a process never holds two copies of the device.
 const LINKS: [&str; 4] = ["libibverbs.so", "libibverbs.so.1", "librdmacm.so", "librdmacm.so.1"];
 
 pub fn install(folder: &Path) -> io::Result<()> {
-    let file = folder.join(FILE);
+    let files = [(folder.join(FILE), LIBRARY), (folder.join(PRELOAD_FILE), PRELOAD)];
     let links = LINKS.map(|name| folder.join(name));
-    if links.iter().all(|link| is_intact_link(link)) && is_intact_file(&file) {
+    if links.iter().all(|link| is_intact_link(link))
+        && files.iter().all(|(file, bytes)| is_intact_file(file, bytes))
+    {
         return Ok(());
     }
     // A good file must never be replaced: a program loading it by two names would get two copies.
     // So those who start at once take turns, and each looks again.
     let lock = File::options().append(true).create(true).mode(0o600).open(folder.join(".lock"))?;
     lock.lock()?;
-    if !is_intact_file(&file) {
-        replace(&file, write_library)?;
+    for (file, bytes) in files.iter().filter(|(file, bytes)| !is_intact_file(file, bytes)) {
+        replace(file, |draft| write(draft, bytes))?;
     }
     for link in links.iter().filter(|link| !is_intact_link(link)) {
         replace(link, |draft| symlink(FILE, draft))?;
@@ -37,25 +41,25 @@ fn is_intact_link(path: &Path) -> bool {
     fs::read_link(path).is_ok_and(|target| target.as_os_str() == FILE)
 }
 
-fn is_intact_file(path: &Path) -> bool {
+fn is_intact_file(path: &Path, bytes: &[u8]) -> bool {
     let plausible = fs::symlink_metadata(path).is_ok_and(|status| {
-        status.is_file() && status.len() == LIBRARY.len() as u64 && status.mode() & WRITABLE_BY_OTHERS == 0
+        status.is_file() && status.len() == bytes.len() as u64 && status.mode() & WRITABLE_BY_OTHERS == 0
     });
-    plausible && File::open(path).is_ok_and(holds_library)
+    plausible && File::open(path).is_ok_and(|file| holds(file, bytes))
 }
 
 /// Reading through one small buffer spares the page faults of a large one.
-fn holds_library(mut file: File) -> bool {
+fn holds(mut file: File, bytes: &[u8]) -> bool {
     let mut buffer = [0; 64 << 10];
-    LIBRARY.chunks(buffer.len()).all(|expected| {
+    bytes.chunks(buffer.len()).all(|expected| {
         let found = &mut buffer[..expected.len()];
         file.read_exact(found).is_ok() && found == expected
     })
 }
 
 /// Does not sync: a file that a crash has cut short is found and replaced at the next start.
-fn write_library(path: &Path) -> io::Result<()> {
-    File::options().write(true).create_new(true).mode(0o500).open(path)?.write_all(LIBRARY)
+fn write(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    File::options().write(true).create_new(true).mode(0o500).open(path)?.write_all(bytes)
 }
 
 /// Readers see the old entry or the whole new one.

@@ -1,4 +1,4 @@
-//! The shared object inside this executable, and where it is put for the loader to find.
+//! The shared objects inside this executable, and where they are put for the loader to find.
 
 mod files;
 mod folder;
@@ -8,11 +8,13 @@ use std::{env, io};
 
 use rustix::process::geteuid;
 
+pub use self::files::PRELOAD_FILE;
+
 #[derive(Debug, thiserror::Error)]
 #[error("nowhere to unpack the library, so set XDG_CACHE_HOME to a folder of your own: {}", .0.join("; "))]
 pub struct NoFolder(Vec<String>);
 
-/// Gives a folder that holds an intact copy of the library under all its names.
+/// Gives a folder that holds an intact copy of the library under all its names, and of the preload.
 pub fn unpack() -> Result<PathBuf, NoFolder> {
     let mut refusals = Vec::new();
     for (parent, name) in places() {

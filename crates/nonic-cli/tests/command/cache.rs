@@ -68,6 +68,7 @@ fn a_damaged_copy_is_replaced() {
         "chmod a+w libnonic.so",
         "rm libnonic.so && mkfifo libnonic.so && : >.draft",
         "rm librdmacm.so.1",
+        "chmod u+w libnonic-paths.so && : >libnonic-paths.so",
         "ln -sf /dev/null librdmacm.so.1",
     ] {
         sandbox.shell(damage).current_dir(&folder).succeeds();

@@ -56,6 +56,36 @@ fn the_library_comes_first_on_the_search_path_and_only_once() {
 }
 
 #[test]
+fn the_preload_comes_last_and_only_once() {
+    let sandbox = Sandbox::new();
+    let ours = sandbox.library_folder().join("libnonic-paths.so").display().to_string();
+    for (inherited, kept) in [("", ""), (" libm.so.6 libc.so.6:", "libm.so.6:libc.so.6:")] {
+        let mut nested = sandbox.run(NONIC);
+        nested.args(["run", "--", "printenv", "LD_PRELOAD"]).env("LD_PRELOAD", inherited);
+        assert_eq!(nested.succeeds(), format!("{kept}{ours}\n"));
+    }
+}
+
+#[test]
+fn the_preload_can_be_left_out_or_taken_back() {
+    let sandbox = Sandbox::new();
+    let without = r#""$0" run --no-paths -- sh -c 'echo ${LD_PRELOAD-unset}'"#;
+    assert_eq!(sandbox.shell(without).succeeds(), "unset\n");
+    let mut nested = sandbox.shell(&format!(r#""$0" run -- {without}"#));
+    assert_eq!(nested.env("LD_PRELOAD", "libm.so.6").succeeds(), "libm.so.6\n");
+    assert!(sandbox.run("true").env("NONIC_NO_PATHS", "maybe").fails_with(2).starts_with("NONIC_NO_PATHS"));
+}
+
+#[test]
+fn the_preload_works_from_a_folder_with_a_space_or_with_no_search_path() {
+    let sandbox = Sandbox::new();
+    for (cache, start) in [("a b", "env"), ("plain", "env -u LD_LIBRARY_PATH")] {
+        let mut list = sandbox.shell(&format!(r#""$0" run -- {start} ls /sys/class/infiniband"#));
+        assert_eq!(list.env("XDG_CACHE_HOME", sandbox.path(cache)).succeeds(), "nonic0\n");
+    }
+}
+
+#[test]
 fn arguments_reach_the_program_untouched() {
     let sandbox = Sandbox::new();
     for start in [&["run", "--", "printf"][..], &["run", "printf"]] {

@@ -4,6 +4,7 @@
 mod support;
 
 mod helpers;
+mod paths;
 mod scenarios;
 mod stock;
 mod symbols;
