@@ -4,7 +4,9 @@
 mod support;
 
 mod cache;
+mod hosts;
 mod isolation;
+mod middleware;
 mod network;
 
 const NOBODY: u32 = 65534;
