@@ -1,13 +1,15 @@
 //! What the device says of its identity, its limits and its abilities.
 
 use std::ffi::c_int;
+use std::sync::Arc;
 
-use nonic::raw::{Port, limits};
+use nonic::raw::{Context, Port, limits};
 use nonic_os::clock;
 
 use super::context::device_of;
 use crate::abi::*;
 use crate::entry::{Errno, c_text, check_flags, given, require, write_sized};
+use crate::handles;
 
 /// A locally administered OUI, which the IEEE gives to no vendor.
 pub const VENDOR: u32 = 0x02_6e_6f;
@@ -36,8 +38,9 @@ const SENDING_TYPES: u32 = 1 << IBV_QPT_RC | 1 << IBV_QPT_UC | 1 << IBV_QPT_UD |
 
 export!(
     pub fn ibv_query_device(context: *mut ibv_context, place: *mut ibv_device_attr) -> ErrnoValue<()> {
+        let attributes = describe(&*handles::find::<Arc<Context>>(context)?)?;
         // SAFETY: the caller lends a whole struct.
-        unsafe { write_sized(place, size_of::<ibv_device_attr>(), &describe(context)?) }
+        unsafe { write_sized(place, size_of::<ibv_device_attr>(), &attributes) }
     }
 );
 
@@ -51,8 +54,9 @@ slot!(
         // SAFETY: the caller passes null or a struct.
         require(unsafe { input.as_ref() }.is_none_or(|input| input.comp_mask == 0))?;
         require(size >= size_of::<ibv_device_attr>())?;
-        // SAFETY: the caller lends `size` bytes.
-        unsafe { write_sized(place, size, &extend(describe(context)?)) }
+        // SAFETY: the caller lends `size` bytes. The slot was found in this context, which a forked
+        // child's registry does not list.
+        unsafe { write_sized(place, size, &extend(describe(handles::behind::<Arc<Context>>(context))?)) }
     }
 
     pub fn query_rt_values(context: *mut ibv_context, values: *mut ibv_values_ex) -> ErrnoValue<()> {
@@ -99,9 +103,9 @@ fn extend(plain: ibv_device_attr) -> ibv_device_attr_ex {
     }
 }
 
-fn describe(context: *mut ibv_context) -> Result<ibv_device_attr, Errno> {
-    let device = device_of(context)?;
-    let guid = device.guid()?.0.to_be();
+fn describe(context: &Context) -> Result<ibv_device_attr, Errno> {
+    let (guid, ports) = context.identity()?;
+    let guid = guid.0.to_be();
     let reads = c_int::from(limits::OUTSTANDING_READS);
     Ok(ibv_device_attr {
         fw_ver: c_text(env!("CARGO_PKG_VERSION")),
@@ -134,7 +138,7 @@ fn describe(context: *mut ibv_context) -> Result<ibv_device_attr, Errno> {
         max_total_mcast_qp_attach: (limits::MULTICAST_GROUPS * limits::QPS_IN_GROUP) as c_int,
         max_pkeys: Port::PKEY_TABLE_LEN as u16,
         local_ca_ack_delay: ACK_DELAY,
-        phys_port_cnt: device.layout()?.topology.ports,
+        phys_port_cnt: ports,
         ..ibv_device_attr::default()
     })
 }

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use nonic_os::event_queue::EventQueue;
+use nonic_proto::Guid;
 
 pub use super::domain::{Pd, PdNumber};
 use crate::error::{Error, Result};
@@ -61,18 +62,31 @@ pub fn is_of_object(kind: u32) -> bool {
 pub struct Context {
     device: Arc<Device>,
     events: Arc<EventQueue<AsyncEvent>>,
+    /// The device's GUID and number of ports, kept here because a forked child cannot see the subnet.
+    identity: (Guid, u8),
 }
 
 impl Context {
     pub fn new(device: &Arc<Device>) -> Result<Arc<Self>> {
         device.check_usable()?;
+        let identity = (device.guid()?, device.layout()?.topology.ports);
         let events = Arc::new(new_event_queue()?);
         device.node().send_port_events_to(device.index(), &events);
-        Ok(Arc::new(Self { device: device.clone(), events }))
+        Ok(Arc::new(Self { device: device.clone(), events, identity }))
     }
 
     pub fn device(&self) -> &Arc<Device> {
         &self.device
+    }
+
+    /// The device's GUID and number of ports. A forked child may ask too.
+    pub fn identity(&self) -> Result<(Guid, u8)> {
+        self.check_not_removed().map(|()| self.identity)
+    }
+
+    /// A forked child cannot tell, and is let through.
+    pub(crate) fn check_not_removed(&self) -> Result<()> {
+        self.node().check_not_inherited().map_or(Ok(()), |()| self.device.check_usable())
     }
 
     /// An object's unread events go when it does.

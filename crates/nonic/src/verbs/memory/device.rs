@@ -22,9 +22,7 @@ pub struct DeviceMemory {
 impl DeviceMemory {
     /// It starts as zeroes. A forked child may call this with a context that it has inherited.
     pub fn new(context: &Arc<Context>, length: usize) -> Result<Arc<Self>> {
-        if context.node().check_not_inherited().is_ok() {
-            context.device().check_usable()?;
-        }
+        context.check_not_removed()?;
         require(
             (1..=limits::DEVICE_MEMORY_BYTES).contains(&length),
             "the length is out of the device's range",
@@ -51,7 +49,8 @@ impl DeviceMemory {
     /// Adapters reach such memory in words of four bytes.
     fn aligned_part(&self, offset: u64, length: usize) -> Result<Span<'_>> {
         let part = self.part(offset, length)?;
-        require(offset.is_multiple_of(4), "the offset is not a multiple of 4").map(|()| part)
+        require((offset | length as u64).is_multiple_of(4), "the offset or the length is not a multiple of 4")
+            .map(|()| part)
     }
 
     pub(super) fn part(&self, offset: u64, length: usize) -> Result<Span<'_>> {

@@ -84,10 +84,7 @@ impl Region {
     ) -> Result<Self> {
         require(Arc::ptr_eq(memory.context(), pd.context()), "the device memory belongs to another context")?;
         require(access.contains(Access::ZERO_BASED), "a region over device memory must be zero-based")?;
-        require(
-            !access.contains(Access::ON_DEMAND) && length > 0,
-            "such a region cannot be empty or on demand",
-        )?;
+        require(!access.contains(Access::ON_DEMAND), "a region over device memory cannot be on demand")?;
         let address =
             memory.part(offset, length).map_err(|error| Error::invalid(error.to_string()))?.address();
         let (extent, backing) =
@@ -166,8 +163,7 @@ impl Drop for Region {
 
 fn check_terms(extent @ Extent { address, length, iova }: Extent, access: Access) -> Result<()> {
     let page = nonic_os::page_size();
-    let may_change = access.contains(Access::LOCAL_WRITE) || !access.intersects(Access::REMOTE_CHANGES);
-    require(may_change, "remote write and atomic access need local write access")?;
+    check_access(access)?;
     if extent == Extent::IMPLICIT {
         return require(
             access.contains(Access::ON_DEMAND),
@@ -182,6 +178,11 @@ fn check_terms(extent @ Extent { address, length, iova }: Extent, access: Access
     require(!wraps, "the region wraps round the address space")?;
     require(length as u64 <= limits::REGION_BYTES, "the region is longer than the device allows")?;
     require(length > 0 || address % page != 0, "the region covers no page")
+}
+
+fn check_access(access: Access) -> Result<()> {
+    let may_change = access.contains(Access::LOCAL_WRITE) || !access.intersects(Access::REMOTE_CHANGES);
+    require(may_change, "remote write and atomic access need local write access")
 }
 
 fn grant(key: u32, pd: &Pd, Extent { address, length, iova }: Extent, access: Access) -> Grant {
@@ -202,8 +203,8 @@ fn grant(key: u32, pd: &Pd, Extent { address, length, iova }: Extent, access: Ac
 impl Terms {
     fn check(&self) -> Result<()> {
         let (Extent { address, length, .. }, access) = (self.extent, self.access);
-        if matches!(self.backing, Backing::Nothing) {
-            return Ok(());
+        if !matches!(self.backing, Backing::Program) {
+            return check_access(access);
         }
         check_terms(self.extent, access)?;
         if access.contains(Access::ON_DEMAND) {
