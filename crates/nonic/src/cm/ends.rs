@@ -71,7 +71,7 @@ impl Ends {
             if !port.is_ethernet()
                 && [PortChange::WentDown, PortChange::Lid, PortChange::Manager].into_iter().any(has_changed)
             {
-                state.lose_groups().into_iter().for_each(|kind| _ = state.tell(&end, News::Plain(kind)));
+                state.lose_groups().into_iter().for_each(|news| _ = state.tell(&end, news));
             }
         }
     }

@@ -38,7 +38,7 @@ pub(super) enum News {
     Plain(EventKind),
     Request(Request),
     Connection(cm::Event),
-    Joined(Gid, Cookie),
+    Join(Gid, Cookie, std::result::Result<(), Errno>),
 }
 
 pub struct Event {
@@ -166,7 +166,8 @@ impl Pending {
                 let parameters = request.end().lock().peer_parameters(PrivateData::Request);
                 (EventKind::ConnectRequest(request), parameters)
             }
-            News::Joined(group, cookie) => (self.end.lock().complete_join(group, cookie), None),
+            News::Join(group, cookie, Ok(())) => (self.end.lock().complete_join(group, cookie), None),
+            News::Join(_, cookie, Err(errno)) => (EventKind::MulticastError(errno, cookie), None),
             News::Connection(event) => open_connection_event(&self.end, &mut self.end.lock(), event),
         };
         if matches!(kind, EventKind::Disconnected | EventKind::Rejected(_) | EventKind::Unreachable(_)) {

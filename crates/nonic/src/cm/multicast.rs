@@ -25,6 +25,17 @@ pub struct Join {
     cookie: Cookie,
     is_send_only: bool,
     attached: Option<Weak<QpCore>>,
+    standing: Standing,
+}
+
+/// Whichever it is, the user has to leave the group.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Standing {
+    Member,
+    /// The user has been told to join again.
+    Reset,
+    /// The agent never heard of it.
+    Failed,
 }
 
 impl Id {
@@ -38,14 +49,18 @@ impl Id {
         let port =
             port.ok_or_else(|| Error::invalid("the ID is not tied to a device, or is in other use"))?;
         let group = state.group_of(address, port)?;
-        if !port.is_active() {
-            state.tell(&self.end, News::Plain(EventKind::MulticastError(Errno::NETDOWN, cookie)));
-            return Ok(());
-        }
         let membership = Membership { group, port: port.id, qp: None };
-        let reply = self.end.node.agent.call(&Request::JoinGroup(membership))?;
+        let reply = port
+            .is_active()
+            .then(|| self.end.node.agent.call(&Request::JoinGroup(membership)))
+            .transpose()?;
+        let (standing, outcome) = if reply.is_some() {
+            (Standing::Member, Ok(()))
+        } else {
+            (Standing::Failed, Err(Errno::NETDOWN))
+        };
         let lid = match reply {
-            Reply::GroupLid(lid) if !port.is_ethernet() => lid,
+            Some(Reply::GroupLid(lid)) if !port.is_ethernet() => lid,
             _ => Lid(0),
         };
         let route = GlobalRoute {
@@ -62,12 +77,20 @@ impl Id {
         let vector =
             AddressVector { port: port.id.number(), lid, global: Some(route), ..AddressVector::default() };
         let service = DatagramService { vector, qpn: Qpn::MULTICAST, qkey: DATAGRAM_QKEY };
-        state.joins.push(Join { address, membership, service, cookie, is_send_only, attached: None });
-        state.tell(&self.end, News::Joined(group, cookie));
+        state.joins.push(Join {
+            address,
+            membership,
+            service,
+            cookie,
+            is_send_only,
+            attached: None,
+            standing,
+        });
+        state.tell(&self.end, News::Join(group, cookie, outcome));
         Ok(())
     }
 
-    /// Detaches the ID's QP. A join whose event is unread is called off.
+    /// Detaches the ID's QP. The join's unread events are withdrawn, since its cookie may be freed.
     pub fn leave_multicast(&self, address: IpAddr) -> Result<()> {
         let mut state = self.lock()?;
         let place = state.joins.iter().position(|join| join.address == address);
@@ -76,7 +99,7 @@ impl Id {
         let join = state.joins.remove(place);
         state.withdraw(
             &self.end,
-            |news| matches!(news, News::Joined(group, cookie) if join.is(*group, *cookie)),
+            |news| matches!(news, News::Join(group, cookie, _) if join.is(*group, *cookie)),
         );
         self.end.leave(&state, &join);
         Ok(())
@@ -103,7 +126,9 @@ impl End {
         if let Some(qp) = join.attached.as_ref().and_then(Weak::upgrade).filter(|_| !is_still_wanted) {
             _ = qp.detach(group, join.service.vector.lid);
         }
-        _ = self.node.agent.call(&Request::LeaveGroup(join.membership));
+        if join.standing != Standing::Failed {
+            _ = self.node.agent.call(&Request::LeaveGroup(join.membership));
+        }
     }
 }
 
@@ -111,7 +136,8 @@ impl State {
     /// The user is reading the event of a join.
     pub(super) fn complete_join(&mut self, group: Gid, cookie: Cookie) -> EventKind {
         let qp = self.managed.as_ref().and_then(Weak::upgrade);
-        let Some(join) = self.joins.iter_mut().find(|join| join.is(group, cookie)) else {
+        let is_meant = |join: &&mut Join| join.is(group, cookie) && join.standing != Standing::Failed;
+        let Some(join) = self.joins.iter_mut().rfind(is_meant) else {
             return EventKind::MulticastError(Errno::CANCELED, cookie);
         };
         if let Some(qp) = qp.filter(|_| !join.is_send_only) {
@@ -123,9 +149,13 @@ impl State {
         EventKind::MulticastJoined(join.service, cookie)
     }
 
-    /// The events that tell the user to join each group again.
-    pub(super) fn lose_groups(&self) -> Vec<EventKind> {
-        self.joins.iter().map(|join| EventKind::MulticastError(Errno::NETRESET, join.cookie)).collect()
+    /// The news that tells the user, once, to join each group again.
+    pub(super) fn lose_groups(&mut self) -> Vec<News> {
+        let lose = |join: &mut Join| {
+            join.standing = Standing::Reset;
+            News::Join(join.membership.group, join.cookie, Err(Errno::NETRESET))
+        };
+        self.joins.iter_mut().filter(|join| join.standing == Standing::Member).map(lose).collect()
     }
 
     fn group_of(&self, address: IpAddr, port: &Port) -> Result<Gid> {
