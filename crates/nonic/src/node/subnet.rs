@@ -49,9 +49,13 @@ impl Node {
     /// A program that reads an event finds the change already made.
     pub(super) fn adopt_layout(self: &Arc<Self>, layout: Layout) {
         let layout = Arc::new(layout);
-        if let Some(Err(error)) = self.wire.as_ref().map(|wire| wire.follow(&self.agent, layout.first_port()))
-        {
-            nonic_os::complain(&error);
+        // What has arrived is judged by the layout that it arrived under.
+        self.catch_up_with_wire();
+        self.take_offers();
+        if let Some(wire) = &self.wire {
+            let outcomes =
+                [wire.follow(&self.agent, layout.first_port()), self.listen_to_groups(layout.first_port())];
+            outcomes.into_iter().filter_map(Result::err).for_each(|error| nonic_os::complain(&error));
         }
         let old = std::mem::replace(&mut *self.subnet.layout.lock(), layout.clone());
         let changes = layout.changes_since(&old);

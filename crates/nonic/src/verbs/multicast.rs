@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Acquire;
 
 use nonic_agent::messages::{Membership, Reply, Request};
 use nonic_os::sync::Mutex;
-use nonic_proto::subnet::PortId;
+use nonic_proto::subnet::{Port, PortId};
 use nonic_proto::{Gid, Lid, Qpn, Transport};
 
 use super::qp::QpCore;
@@ -16,7 +16,7 @@ use crate::node::Node;
 
 #[derive(Default)]
 pub struct Groups {
-    /// This process's QPs, by group.
+    /// This process's QPs that other hosts can reach, by group.
     attached: Mutex<HashMap<Gid, Vec<Qpn>>>,
     receivers: Mutex<Receivers>,
 }
@@ -85,10 +85,18 @@ impl QpCore {
 
 impl Node {
     fn add_receiver(&self, membership: Membership, qpn: Qpn) -> Result<()> {
+        let wire = self.wire.as_ref().filter(|_| membership.port.device() == PortId::FIRST.device());
+        let Some(wire) = wire else { return Ok(()) };
         let mut attached = self.groups.attached.lock();
         attached.entry(membership.group).or_default().push(qpn);
-        let wire = self.wire.as_ref().filter(|_| membership.port.device() == PortId::FIRST.device());
-        wire.map_or(Ok(()), |wire| wire.listen_to(membership.group.to_ip(), self.layout().first_port()))
+        wire.listen_to(membership.group.to_ip(), self.layout().first_port())
+    }
+
+    /// The port's addresses may have changed, and a group is joined from one of them.
+    pub fn listen_to_groups(&self, port: &Port) -> Result<()> {
+        let attached = self.groups.attached.lock();
+        let listen = |group: &Gid| self.wire.as_ref().map(|wire| wire.listen_to(group.to_ip(), port));
+        attached.keys().filter_map(listen).fold(Ok(()), Result::and)
     }
 
     fn remove_receiver(&self, membership: Membership) {

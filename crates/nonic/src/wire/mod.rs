@@ -66,13 +66,13 @@ impl Wire {
         wire.follow(agent, port).map(|()| wire)
     }
 
-    /// Lets go of the addresses that the port has lost, and takes up its new ones.
+    /// Lets go of the addresses that the port has lost, with their groups, and takes up its new ones.
     pub fn follow(&self, agent: &Client, port: &Port) -> Result<()> {
         let stations = &self.reception.stations;
         let wanted = |place: usize| port.gid(place as u8 + 1).map(|gid| gid.to_ip());
         for (place, origin) in self.origins.iter().enumerate() {
             let lost = origin.lock().take_if(|origin| Some(origin.address) != wanted(place));
-            lost.into_iter().for_each(|origin| stations.remove(origin.address));
+            lost.into_iter().for_each(|_| stations.remove(|station| station.origin == place));
         }
         let take_up = |place: usize| {
             let Some(address) = wanted(place).filter(|address| !stations.has(*address)) else {
@@ -108,7 +108,7 @@ impl Wire {
     }
 
     pub fn stop_listening_to(&self, group: IpAddr) {
-        self.reception.stations.remove(group);
+        self.reception.stations.remove(|station| station.address == group);
         self.reception.look_again();
     }
 

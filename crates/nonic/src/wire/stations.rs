@@ -39,9 +39,9 @@ impl Stations {
         *all = all.iter().cloned().chain([Arc::new(station)]).collect();
     }
 
-    pub fn remove(&self, address: IpAddr) {
+    pub fn remove(&self, matches: impl Fn(&Station) -> bool) {
         let mut all = self.all.lock();
-        *all = all.iter().filter(|station| station.address != address).cloned().collect();
+        *all = all.iter().filter(|station| !matches(station)).cloned().collect();
     }
 
     /// Groups are left to the wire's thread.

@@ -49,6 +49,9 @@ impl Rules<'_> {
             pkey: port.pkey(attributes.pkey_index),
         });
         let metering = passage.map(|way| Metering { port: way.from, peer: has_peer_here.then_some(way.to) });
+        // A request that was carried out just before an outage may complete during it.
+        let metering =
+            metering.or(self.queues.placement.metering.filter(|_| self.qp.transport.is_reliable()));
         let (peer_lid, mtu) = (peer.map_or(Lid(0), |peer| peer.lid), self.port().map(|port| port.mtu));
         self.queues.sends.datagram_bytes = mtu.unwrap_or_default().bytes();
         self.move_to(Placement { passage, peer_lid, metering });
