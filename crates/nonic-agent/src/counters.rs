@@ -37,6 +37,10 @@ impl std::ops::Index<Counter> for Counters {
 }
 
 impl Counters {
+    pub(crate) fn add(&mut self, counter: Counter, count: u64) {
+        self.0[counter as usize] += count;
+    }
+
     pub(crate) fn merge(&mut self, other: Self, merge: fn(u64, u64) -> u64) {
         self.0.iter_mut().zip(other.0).for_each(|(own, other)| *own = merge(*own, other));
     }

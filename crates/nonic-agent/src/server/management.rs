@@ -97,6 +97,7 @@ impl Agent {
     pub(super) fn publish_layout(&mut self) {
         let layout = self.subnet.layout();
         if layout != self.connections.layout() {
+            self.multicast.follow_ports(self.connections.layout(), layout);
             self.connections.adopt(Arc::clone(layout), Instant::now());
             let notice = Notice::Layout(layout.as_ref().clone());
             self.sessions.values_mut().for_each(|session| session.notify_and_mark(&notice));

@@ -20,6 +20,7 @@ use nonic_os::Errno;
 use nonic_os::interfaces::Changes;
 use nonic_os::socket::{Listener, Socket};
 use nonic_proto::cm::Command;
+use nonic_proto::transport::Discard;
 use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::process::{Pid, Resource, getrlimit, setrlimit};
@@ -130,7 +131,7 @@ impl Agent {
                         self.subnet.follow_host();
                         self.publish_layout();
                     }
-                    NETWORK => self.network.receive(&mut self.connections, &self.members, Instant::now()),
+                    NETWORK => self.receive_packets(),
                     process => self.attend(ProcessId(process as u32)),
                 }
             }
@@ -141,6 +142,12 @@ impl Agent {
             self.deliver();
         }
         Ok(())
+    }
+
+    fn receive_packets(&mut self) {
+        let before = self.network.drops()[Discard::BadPKey];
+        self.network.receive(&mut self.connections, &self.members, Instant::now());
+        self.subnet.count_pkey_violations(self.network.drops()[Discard::BadPKey] - before);
     }
 
     fn accept(&mut self, accepted: Result<Socket, Errno>) {

@@ -1,8 +1,8 @@
 //! Multicast groups, and who is in each.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 
-use nonic_proto::subnet::{Layout, SubnetId, SubnetNotice};
+use nonic_proto::subnet::{Layout, PortId, SubnetId, SubnetNotice};
 use nonic_proto::{Gid, IdPool, Lid, Qpn};
 
 use crate::messages::{Membership, ProcessId, Refusal};
@@ -79,10 +79,22 @@ impl Multicast {
 
     /// Each subnet's manager knows only of its own members.
     fn announce_if_alone(&mut self, membership: Membership, layout: &Layout, notice: SubnetNotice) {
-        let subnet_of = |port| layout.port(port).map(|port| port.subnet);
-        let subnet = subnet_of(membership.port);
-        if !self.members_of(membership.group).any(|other| subnet_of(other.port) == subnet) {
+        let subnet = subnet_of(layout, membership.port);
+        if !self.members_of(membership.group).any(|other| subnet_of(layout, other.port) == subnet) {
             self.notices.extend(subnet.map(|subnet| (subnet, notice)));
+        }
+    }
+
+    /// A port takes its memberships to its new subnet, or out of the fabric.
+    pub fn follow_ports(&mut self, old: &Layout, new: &Layout) {
+        for (gid, group) in &self.groups {
+            let [before, now] = [old, new].map(|layout| -> BTreeSet<_> {
+                group.members.keys().filter_map(|(_, member)| subnet_of(layout, member.port)).collect()
+            });
+            self.notices
+                .extend(before.difference(&now).map(|left| (*left, SubnetNotice::GroupDeleted(*gid))));
+            self.notices
+                .extend(now.difference(&before).map(|entered| (*entered, SubnetNotice::GroupCreated(*gid))));
         }
     }
 
@@ -97,4 +109,8 @@ impl Multicast {
     fn members_of(&self, group: Gid) -> impl Iterator<Item = &Membership> {
         self.groups.get(&group).into_iter().flat_map(|group| group.members.keys()).map(|(_, member)| member)
     }
+}
+
+fn subnet_of(layout: &Layout, port: PortId) -> Option<SubnetId> {
+    layout.port(port).filter(|port| !port.is_removed).map(|port| port.subnet)
 }

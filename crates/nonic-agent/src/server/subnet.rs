@@ -6,7 +6,7 @@ use nonic_os::vitals::Vitals;
 use nonic_proto::Guid;
 use nonic_proto::subnet::{Edit, Impossible, Layout, PortId};
 
-use crate::counters::{self, Counters};
+use crate::counters::{self, Counter, Counters};
 use crate::{Attachment, Blueprint};
 
 type AllCounters = Box<[Counters; PortId::COUNT]>;
@@ -16,8 +16,8 @@ pub struct Subnet {
     layout: Arc<Layout>,
     /// It runs even with no program on it.
     pub is_kept_up: bool,
-    /// What the processes that have left had counted.
-    departed: AllCounters,
+    /// What the agent has counted, and the processes that have left.
+    settled: AllCounters,
     /// A sum can fall short for a moment, and a counter must never go back.
     reported: AllCounters,
 }
@@ -26,7 +26,7 @@ impl Subnet {
     pub fn new(blueprint: Blueprint, guid: Guid) -> Result<Self, Impossible> {
         let zeroes = Box::new([Counters::default(); PortId::COUNT]);
         let layout = Arc::new(blueprint.layout(guid)?);
-        Ok(Self { blueprint, layout, is_kept_up: false, departed: zeroes.clone(), reported: zeroes })
+        Ok(Self { blueprint, layout, is_kept_up: false, settled: zeroes.clone(), reported: zeroes })
     }
 
     pub fn layout(&self) -> &Arc<Layout> {
@@ -55,11 +55,16 @@ impl Subnet {
     }
 
     pub fn keep_counts_of(&mut self, departed: &Vitals) {
-        counters::add_up(departed, &mut self.departed);
+        counters::add_up(departed, &mut self.settled);
+    }
+
+    /// Those of packets from other hosts that came to the agent.
+    pub fn count_pkey_violations(&mut self, count: u64) {
+        self.settled[PortId::FIRST.index()].add(Counter::PKeyViolations, count);
     }
 
     pub fn count<'a>(&mut self, present: impl Iterator<Item = &'a Vitals>) -> Vec<(PortId, Counters)> {
-        let mut totals = self.departed.clone();
+        let mut totals = self.settled.clone();
         present.for_each(|vitals| counters::add_up(vitals, &mut totals));
         self.reported.iter_mut().zip(*totals).for_each(|(reported, total)| reported.merge(total, u64::max));
         self.layout.ports().map(|port| (port.id, self.reported[port.id.index()])).collect()

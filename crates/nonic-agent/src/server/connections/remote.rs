@@ -90,7 +90,9 @@ impl Connections {
     ) -> Result<(), Discard> {
         let answer = match &letter.content {
             Content::Request(call) => {
-                match self.take_call(route, letter, call, largest_mtu().ok_or(Discard::WrongPeer)?, now) {
+                // A route can allow more than the port does, as when it leaves by another interface.
+                let largest_mtu = largest_mtu().ok_or(Discard::WrongPeer)?.min(self.layout.first_port().mtu);
+                match self.take_call(route, letter, call, largest_mtu, now) {
                     Ok(outcome) => return outcome,
                     Err(reason) => letter.refusal(reason, self.layout.first_port().guid),
                 }
