@@ -35,8 +35,9 @@ impl Layout {
 
     #[inline]
     pub fn port_with_gid(&self, gid: Gid) -> Option<&Port> {
-        let stands_in = || self.ports().next().filter(|first| first.gid_index(gid).is_some());
-        self.ports().find(|port| port.has_gid(gid)).or_else(stands_in)
+        // A removed port's loopback address is not to fall to the first port.
+        let stands_in = || Some(self.first_port()).filter(|first| first.gid_index(gid).is_some());
+        self.ports.iter().find(|port| port.has_gid(gid)).or_else(stands_in).filter(|port| !port.is_removed)
     }
 
     /// The other GIDs by which the same device can be reached, on any of its active ports.
@@ -50,23 +51,29 @@ impl Layout {
 
     pub fn active_ports(&self, needs: PathNeeds) -> impl Iterator<Item = &Port> {
         self.ports().filter(move |port| {
-            let is_member =
-                |wanted: PKey| port.pkeys.iter().any(|own| *own == wanted || *own == wanted.as_full());
+            let suits = |own: PKey| {
+                needs.pkey.is_none_or(|wanted| own == wanted || own == wanted.as_full())
+                    && needs.destination.is_none_or(|gid| self.has_path(port, own, gid))
+            };
             port.is_active()
                 && needs.source.is_none_or(|gid| self.port_with_gid(gid) == Some(port))
-                && needs.destination.is_none_or(|gid| self.pkey_towards(port, gid).is_some())
                 && needs.subnet.is_none_or(|subnet| subnet == port.subnet)
-                && needs.pkey.is_none_or(is_member)
+                && port.pick_pkey(suits).is_some()
                 && needs.least_mtu.is_none_or(|mtu| mtu <= port.mtu)
         })
     }
 
     /// The key for a new path: the port's first full-member key that the destination shares, or else a
-    /// limited one. There is none if there is no path. Another host is taken to share them all.
+    /// limited one. There is none if there is no path.
     pub fn pkey_towards(&self, from: &Port, destination: Gid) -> Option<PKey> {
+        from.pick_pkey(|own| self.has_path(from, own, destination))
+    }
+
+    /// Another host is taken to share every key.
+    fn has_path(&self, from: &Port, pkey: PKey, destination: Gid) -> bool {
         match self.port_with_gid(destination) {
-            Some(to) => from.pick_pkey(|own| are_joined(from, to) && to.pkey_for(own).is_some()),
-            None => from.pick_pkey(|_| from.is_on_network && from.is_active()),
+            Some(to) => are_joined(from, to) && to.pkey_for(pkey).is_some(),
+            None => from.is_on_network && from.is_active(),
         }
     }
 
