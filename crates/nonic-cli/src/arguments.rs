@@ -5,12 +5,14 @@ use std::fmt::Display;
 use std::str::FromStr;
 
 use clap::{Args, Parser, Subcommand};
+use nonic::raw::fabric;
 use nonic::settings::{
     self, BadValue, BadVariable, DeviceName, FabricName, Link, Net, Number, Settings, Subnets, Switch,
     variable,
 };
 
 use crate::env::Format;
+use crate::failure::Failure;
 use crate::manage::{DeviceCommand, PortCommand};
 
 /// RDMA without the NIC: run unmodified RDMA programs with no adapter, kernel module or root
@@ -72,7 +74,7 @@ pub enum Command {
         flags: Flags,
     },
     /// Change a port of a running fabric
-    #[command(args_override_self = true)]
+    #[command(args_override_self = true, arg_required_else_help = false)]
     Port {
         #[command(flatten)]
         flags: Flags,
@@ -80,7 +82,7 @@ pub enum Command {
         command: PortCommand,
     },
     /// Change a device of a running fabric
-    #[command(args_override_self = true)]
+    #[command(args_override_self = true, arg_required_else_help = false)]
     Device {
         #[command(flatten)]
         flags: Flags,
@@ -134,7 +136,7 @@ pub type Variable = (&'static str, OsString);
 
 impl Flags {
     /// The variables' settings, with the flags' laid over them.
-    pub fn settings(&self) -> Result<Settings, BadVariable> {
+    pub fn settings(&self) -> Result<Settings, Failure> {
         let mut settings = Settings::default();
         settings.fabric = chosen(variable::FABRIC, &self.fabric)?.unwrap_or_default();
         settings.net = chosen(variable::NET, &self.net)?.unwrap_or_default();
@@ -146,6 +148,7 @@ impl Flags {
         settings.subnets = chosen(variable::SUBNETS, &self.subnets)?;
         settings.two_copy = chosen(variable::TWO_COPY, &self.two_copy)?.unwrap_or_default();
         settings.no_ptracer = chosen(variable::NO_PTRACER, &self.no_ptracer)?.unwrap_or_default();
+        fabric::check_possible(&settings).map_err(|error| Failure::Usage(error.to_string()))?;
         Ok(settings)
     }
 

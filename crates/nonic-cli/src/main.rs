@@ -32,12 +32,18 @@ extern "C" fn main(_count: c_int, _arguments: *const *const c_char) -> c_int {
 fn dispatch() -> Result<(), Failure> {
     match Arguments::try_parse().map_err(usage::explain)?.command {
         Command::Run { flags, program } => {
-            // `env` makes no such check, since its output may be for another machine.
             manage::check_can_run(&flags.settings()?)?;
             Err(run::exec(&Environment::prepare(&flags)?, &program))
         }
-        Command::Env { flags, format } => env::print(&Environment::prepare(&flags)?, format),
-        Command::Demo { flags, call } => demo::run(&flags, call),
+        Command::Env { flags, format } => {
+            // Its output may be for another machine, so only the settings themselves are checked.
+            flags.settings()?;
+            env::print(&Environment::prepare(&flags)?, format)
+        }
+        Command::Demo { flags, call } => {
+            manage::check_can_run(&flags.settings()?)?;
+            demo::run(&flags, call)
+        }
         Command::Status { flags, json } => manage::show_status(&flags.settings()?, json),
         Command::Up { flags } => manage::keep_up(flags.settings()?),
         Command::Down { flags } => manage::let_go(&flags.settings()?),

@@ -26,6 +26,9 @@ pub fn explain(error: Error) -> Failure {
             let command = context(ContextKind::InvalidSubcommand);
             format!("unknown command {command:?}: {}", advice(ContextKind::SuggestedSubcommand))
         }
+        (ErrorKind::MissingSubcommand, _) => {
+            format!("a command is missing: see {} --help", context(ContextKind::InvalidSubcommand))
+        }
         (ErrorKind::MissingRequiredArgument, _) => format!("{argument} is missing: see nonic --help"),
         (ErrorKind::InvalidValue, _) if value.is_empty() => format!("{flag} needs a value"),
         (ErrorKind::InvalidValue, _) => {

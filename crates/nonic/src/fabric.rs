@@ -25,6 +25,12 @@ impl Survey {
     }
 }
 
+/// Refuses a topology that no fabric could have. It does not look at the host.
+pub fn check_possible(settings: &Settings) -> Result<()> {
+    let blueprint = settings.blueprint();
+    Ok(blueprint.wish.check_possible(blueprint.layer)?)
+}
+
 /// The fabric as a program with these settings finds it, or else would start it.
 pub fn survey(settings: &Settings) -> Result<Survey> {
     let blueprint = settings.blueprint();

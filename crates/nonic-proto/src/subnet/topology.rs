@@ -42,15 +42,30 @@ pub struct Wish {
 impl Wish {
     /// The topology of a fabric that this program starts.
     pub fn topology(&self, layer: LinkLayer) -> Result<Topology, Impossible> {
-        let (devices, ports, lmc) =
-            (self.devices.unwrap_or(1), self.ports.unwrap_or(1), self.lmc.unwrap_or(0));
+        self.check_possible(layer)?;
+        let (devices, ports) = (self.devices.unwrap_or(1), self.ports.unwrap_or(1));
+        Ok(Topology {
+            devices,
+            ports,
+            lmc: self.lmc.unwrap_or(0),
+            subnets: self.subnets_of(devices * ports)?,
+        })
+    }
+
+    /// Refuses what no fabric could meet, whatever it had for the rest.
+    pub fn check_possible(&self, layer: LinkLayer) -> Result<(), Impossible> {
+        let (devices, ports) = (self.devices.unwrap_or(1), self.ports.unwrap_or(1));
         check_range("devices", devices, 1, Topology::MOST_DEVICES)?;
         check_range("ports on a device", ports, 1, Topology::MOST_PORTS)?;
-        check_range("LMC bits", lmc, 0, Topology::MOST_LMC)?;
-        require(lmc == 0 || layer == LinkLayer::InfiniBand, || {
+        check_range("LMC bits", self.lmc.unwrap_or(0), 0, Topology::MOST_LMC)?;
+        require(self.lmc.unwrap_or(0) == 0 || layer == LinkLayer::InfiniBand, || {
             "an Ethernet port has no LIDs, and so no LMC: use --link ib".into()
         })?;
-        Ok(Topology { devices, ports, lmc, subnets: self.subnets_of(devices * ports)? })
+        match self.subnets.as_deref() {
+            _ if self.devices.and(self.ports).is_some() => self.subnets_of(devices * ports).map(drop),
+            Some([count]) => check_range("subnets", *count, 1, Topology::MOST_SUBNETS),
+            each => each.into_iter().flatten().try_for_each(|number| SubnetId::checked(*number).map(drop)),
+        }
     }
 
     /// Refuses a fabric that is not as wished.
