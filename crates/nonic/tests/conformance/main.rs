@@ -29,26 +29,55 @@ macro_rules! on_every_link {
     };
 }
 
+/// For cases in which every member is on one host.
+macro_rules! on_one_host {
+    ($($case:ident),* $(,)?) => {
+        on_every_link!(@table [$($case)*]
+            host_ib => |settings| settings.link = Link::InfiniBand,
+            host_roce => |settings| settings.link = Link::Roce,
+        );
+    };
+}
+
+/// For cases about LIDs and subnet managers.
+macro_rules! on_infiniband {
+    ($($case:ident),* $(,)?) => {
+        on_every_link!(@row [$($case)*] ib_only |settings| settings.link = Link::InfiniBand);
+    };
+}
+
 mod harness;
 
 mod cm_addressing;
 mod cm_handshake;
+mod cm_multicast;
+mod cm_outages;
+mod cm_partitions;
 mod cm_rules;
 mod cm_teardown;
+mod counters;
 mod cqs;
 mod datagrams;
 mod errors;
+mod lids;
 mod limits;
+mod lookups;
+mod multicast;
 mod on_the_wire;
 mod ordering;
+mod outages;
+mod partitions;
 mod posting;
 mod progress;
 mod reconnection;
 mod regions;
+mod removal;
 mod retries;
 mod revocation;
 mod srqs;
 mod states;
+mod subscriptions;
+mod topology;
 mod transfers;
 mod unreliable;
 mod windows;

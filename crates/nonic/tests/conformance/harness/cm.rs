@@ -46,8 +46,17 @@ impl Member {
 
     /// An ID that is ready to connect to `address`.
     pub fn caller(&self, transport: Transport, address: SocketAddr) -> CmId {
+        self.caller_from(None, transport, address)
+    }
+
+    /// An ID with no source would take whichever port of this host has `address`.
+    pub fn caller_from_own_port(&self, transport: Transport, address: SocketAddr) -> CmId {
+        self.caller_from(Some((self.ip(), 0).into()), transport, address)
+    }
+
+    fn caller_from(&self, source: Option<SocketAddr>, transport: Transport, address: SocketAddr) -> CmId {
         let id = self.cm_id(transport);
-        id.resolve_address(None, address).unwrap();
+        id.resolve_address(source, address).unwrap();
         expect_event!(id, AddressResolved);
         id.resolve_route().unwrap();
         expect_event!(id, RouteResolved);
@@ -64,6 +73,14 @@ impl Member {
     /// The active and the passive end of an established connection.
     pub fn connection(&self, listener: &CmId) -> (End, End) {
         let (active, passive) = (self.call(listener), listener.answer());
+        establish(&active.id, &passive.id);
+        (active, passive)
+    }
+
+    pub fn connection_from_own_port(&self, listener: &CmId) -> (End, End) {
+        let active = self.caller_from_own_port(Rc, listener.address()).with_qp(self.endpoint(Rc));
+        active.id.connect(&Parameters::default()).unwrap();
+        let passive = listener.answer();
         establish(&active.id, &passive.id);
         (active, passive)
     }

@@ -85,7 +85,7 @@ impl Endpoint {
         let first_psn = |sender: &Endpoint| Psn::truncate(0xff_fff0 + sender.number().get() % 13);
         Attributes {
             access: Access::REMOTE,
-            port: 1,
+            port: self.port_number,
             qkey: QKEY,
             vector: self.vector_to(peer),
             mtu: Mtu::B1024,

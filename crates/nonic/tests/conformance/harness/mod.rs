@@ -5,6 +5,7 @@ mod endpoint;
 mod hosts;
 mod memory;
 mod request;
+mod subnet;
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -18,9 +19,10 @@ pub use nonic::settings::Link;
 use nonic::settings::{Net, Settings};
 
 pub use self::endpoint::*;
-pub use self::hosts::{new_address, new_host};
+pub use self::hosts::{new_address, new_group, new_host};
 pub use self::memory::*;
 pub use self::request::*;
+pub use self::subnet::*;
 
 pub const KIB: usize = 1 << 10;
 pub const MIB: usize = 1 << 20;
@@ -93,6 +95,8 @@ pub struct Member {
     pub context: Arc<Context>,
     pub pd: Arc<Pd>,
     pub settings: Settings,
+    /// The port that its QPs use.
+    pub port_number: u8,
 }
 
 impl Member {
@@ -108,7 +112,7 @@ impl Member {
             }
         });
         let context = Context::new(&device).unwrap();
-        Self { pd: Pd::new(&context).unwrap(), context, device, settings }
+        Self { pd: Pd::new(&context).unwrap(), context, device, settings, port_number: 1 }
     }
 
     /// Another process on the same host.
@@ -136,7 +140,7 @@ impl Member {
     }
 
     pub fn port(&self) -> Port {
-        self.device.port(1).unwrap()
+        self.device.port(self.port_number).unwrap()
     }
 
     pub fn ip(&self) -> IpAddr {
@@ -153,7 +157,12 @@ impl Member {
     pub fn global_vector_to(&self, peer: &Member, index: u8) -> AddressVector {
         let destination = peer.port().gids[usize::from(index)];
         let route = GlobalRoute { destination, source_index: index, hop_limit: 64, ..GlobalRoute::default() };
-        AddressVector { port: 1, lid: peer.port().lid, global: Some(route), ..AddressVector::default() }
+        AddressVector {
+            port: self.port_number,
+            lid: peer.port().lid,
+            global: Some(route),
+            ..AddressVector::default()
+        }
     }
 
     /// A route to a GID that no port has.
@@ -169,7 +178,7 @@ impl Member {
 
     pub fn vector_to_nobody(&self) -> AddressVector {
         let global = (self.port().is_ethernet()).then(|| self.route_to_nobody());
-        AddressVector { port: 1, lid: Lid(0x1234), global, ..AddressVector::default() }
+        AddressVector { port: self.port_number, lid: Lid(0x1234), global, ..AddressVector::default() }
     }
 
     #[track_caller]

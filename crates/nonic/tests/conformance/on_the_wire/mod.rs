@@ -4,6 +4,7 @@ mod connecting;
 mod requesting;
 mod responding;
 mod sharing;
+mod subnet;
 
 use std::collections::VecDeque;
 use std::net::IpAddr;
