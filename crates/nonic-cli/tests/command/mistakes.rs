@@ -33,10 +33,22 @@ fn a_bad_command_line_gets_one_line() {
 #[test]
 fn a_bad_variable_is_named() {
     let sandbox = Sandbox::new();
-    for name in
-        ["NONIC_FABRIC", "NONIC_LINK", "NONIC_NET", "NONIC_DEVICE_NAME", "NONIC_TWO_COPY", "NONIC_NO_PTRACER"]
+    for name in [
+        "FABRIC",
+        "LINK",
+        "NET",
+        "DEVICE_NAME",
+        "DEVICES",
+        "PORTS",
+        "LMC",
+        "SUBNETS",
+        "TWO_COPY",
+        "NO_PTRACER",
+        "NO_PATHS",
+    ]
+    .map(|name| format!("NONIC_{name}"))
     {
-        let line = sandbox.run("true").env(name, "a\x07b").fails_with(2);
+        let line = sandbox.run("true").env(&name, "a\x07b").fails_with(2);
         assert!(line.starts_with(&format!(r#"{name}: "a\u{{7}}b" is not"#)), "{line}");
     }
 }

@@ -35,4 +35,9 @@ programs! {
     cm_connections: BOTH_LINKS,
     cm_datagrams: BOTH_LINKS,
     cm_endpoints: DEFAULT,
+
+    devices: BOTH_LINKS,
+    multicast: BOTH_LINKS,
+    port_changes: BOTH_LINKS,
+    removal: BOTH_LINKS,
 }
