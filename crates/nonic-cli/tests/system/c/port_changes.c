@@ -127,3 +127,13 @@ SCENARIO(a_stopped_program_holds_no_command_up_and_hears_later)
 	resume(peer);
 	finish(peer);
 }
+
+SCENARIO(an_outage_fails_a_request_even_to_a_stopped_peer)
+{
+	struct peer peer = spawn(serve_receives);
+	struct end *end = meet(open_end(IBV_QPT_RC), peer.line);
+	stop(peer);
+	NONIC("port down");
+	EQUAL(perform(end, IBV_WR_SEND, SMALL), IBV_WC_RETRY_EXC_ERR);
+	kill_peer(peer);
+}

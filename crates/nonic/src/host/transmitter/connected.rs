@@ -183,5 +183,9 @@ fn presence(rules: &Rules, target: Option<&Target>, last_answer: &mut Option<Hea
     let answer = doorbell.last_answer();
     let has_answered = last_answer.replace(answer).is_some_and(|last| last != answer);
     doorbell.ring();
-    if has_answered && !rules.is_in_handshake() { Presence::Running } else { Presence::Excused }
+    if (has_answered || rules.passage().is_none()) && !rules.is_in_handshake() {
+        Presence::Running
+    } else {
+        Presence::Excused
+    }
 }
