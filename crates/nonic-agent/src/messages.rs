@@ -25,7 +25,7 @@ pub struct Versions {
 }
 
 impl Versions {
-    pub const OURS: Self = Self { lowest: 2, highest: 2, features: 0 };
+    pub const OURS: Self = Self { lowest: 3, highest: 3, features: 0 };
 
     /// What both sides speak, if there is any version in it.
     pub fn overlap(self, other: Self) -> Option<Self> {

@@ -123,6 +123,9 @@ pub struct Flags {
     /// Leave /sys/class/infiniband and /dev/infiniband as they are [env: NONIC_NO_PATHS]
     #[arg(long, global = true, value_name = "1|0", num_args = 0..=1, require_equals = true, default_missing_value = "1")]
     no_paths: Option<Switch>,
+    /// Move registered pages into shared memory, where peers reach them directly [env: NONIC_ZERO_COPY]
+    #[arg(long, global = true, value_name = "1|0", num_args = 0..=1, require_equals = true, default_missing_value = "1")]
+    zero_copy: Option<Switch>,
     /// Move all data through shared rings, never straight between processes [env: NONIC_TWO_COPY]
     #[arg(long, global = true, value_name = "1|0", num_args = 0..=1, require_equals = true, default_missing_value = "1")]
     two_copy: Option<Switch>,
@@ -146,6 +149,7 @@ impl Flags {
         settings.ports = chosen(variable::PORTS, &self.ports)?;
         settings.lmc = chosen(variable::LMC, &self.lmc)?;
         settings.subnets = chosen(variable::SUBNETS, &self.subnets)?;
+        settings.zero_copy = chosen(variable::ZERO_COPY, &self.zero_copy)?.unwrap_or_default();
         settings.two_copy = chosen(variable::TWO_COPY, &self.two_copy)?.unwrap_or_default();
         settings.no_ptracer = chosen(variable::NO_PTRACER, &self.no_ptracer)?.unwrap_or_default();
         fabric::check_possible(&settings).map_err(|error| Failure::Usage(error.to_string()))?;
@@ -164,6 +168,7 @@ impl Flags {
             choose(variable::LMC, &self.lmc)?,
             choose(variable::SUBNETS, &self.subnets)?,
             choose(variable::NO_PATHS, &self.no_paths)?,
+            choose(variable::ZERO_COPY, &self.zero_copy)?,
             choose(variable::TWO_COPY, &self.two_copy)?,
             choose(variable::NO_PTRACER, &self.no_ptracer)?,
         ];

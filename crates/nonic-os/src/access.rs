@@ -5,6 +5,7 @@
 //! withdraws the permission, then zeroes the length in each matching post, and waits only for
 //! visitors that may be inside the system call. One that is stopped will find nothing to copy.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, fence};
 use std::time::{Duration, Instant};
@@ -45,7 +46,7 @@ pub struct Visit {
 pub enum Failure {
     /// The permission was withdrawn, or may have been. Nothing was copied.
     Revoked,
-    /// Every post is taken. Nothing was copied.
+    /// Every post is taken, or the pages are being moved. Nothing was copied.
     Crowded,
     /// The kernel does not let this process touch that one.
     Denied,
@@ -59,6 +60,8 @@ pub enum Failure {
 pub struct Visits {
     /// How many posts have ever been used, so that an owner need not read the rest.
     used: AtomicU32,
+    /// The start and end of pages that are being moved, which nobody may write.
+    barred: [AtomicUsize; 2],
     posts: [Post; POSTS],
 }
 
@@ -102,6 +105,10 @@ impl Visits {
         post.iovec[0].store(visit.address, Relaxed);
         post.iovec[1].store(len, Release);
         fence(SeqCst);
+        if visit.direction == Direction::Write && self.is_barred(visit.address..visit.address + len) {
+            post.vacate();
+            return Err(Failure::Crowded);
+        }
         let copied = owner().map(|owner| transfer(owner, visit.direction, local, post.iovec.as_ptr().cast()));
         post.vacate();
         match copied {
@@ -128,11 +135,34 @@ impl Visits {
     /// Returns once no visit that rests on `ground` is under way or can begin. The caller has
     /// already withdrawn the permission. `is_alive` is asked about visiting processes.
     pub fn revoke(&self, ground: u32, is_alive: impl Fn(u32) -> bool) {
+        self.end_matching(|post| post.grounds.iter().any(|word| word.load(Relaxed) == ground), is_alive);
+    }
+
+    /// Runs `work` while no visitor writes to `range`. One thread at a time may.
+    pub fn bar_during(&self, range: Range<usize>, is_alive: impl Fn(u32) -> bool, work: impl FnOnce()) {
+        self.barred[0].store(range.start, Relaxed);
+        self.barred[1].store(range.end, Relaxed);
+        // Another thread may have zeroed the length, and still be waiting for that visit.
+        let overlaps = |post: &Post| {
+            let (start, len) = (post.iovec[0].load(Relaxed), post.iovec[1].load(Acquire));
+            len == 0 || self.is_barred(start..start.saturating_add(len))
+        };
+        self.end_matching(overlaps, is_alive);
+        work();
+        self.barred[1].store(0, Release);
+    }
+
+    #[inline]
+    fn is_barred(&self, range: Range<usize>) -> bool {
+        range.start < self.barred[1].load(Acquire) && self.barred[0].load(Relaxed) < range.end
+    }
+
+    fn end_matching(&self, matches: impl Fn(&Post) -> bool, is_alive: impl Fn(u32) -> bool) {
         fence(SeqCst);
         for post in self.posts_in_use() {
             let ended = post.ended.load(Acquire);
             let holder = post.holder.load(Acquire);
-            if holder != 0 && post.grounds.iter().any(|word| word.load(Relaxed) == ground) {
+            if holder != 0 && matches(post) {
                 post.iovec[1].store(0, SeqCst);
                 let is_over = || post.ended.load(Acquire) != ended || post.holder.load(Acquire) != holder;
                 wait_out(Tid(holder as u32), is_over, || is_alive((holder >> 32) as u32));
@@ -166,7 +196,8 @@ impl Post {
 }
 
 /// The thread's ID without a system call. A forked child visits under a new number, and so asks again.
-fn cached_tid(visitor: u32) -> Tid {
+#[inline]
+pub fn cached_tid(visitor: u32) -> Tid {
     thread_local!(static CACHE: std::cell::Cell<(u32, Tid)> = const { std::cell::Cell::new((0, Tid(0))) });
     if CACHE.get().0 != visitor {
         CACHE.set((visitor, Tid::current()));
@@ -175,7 +206,7 @@ fn cached_tid(visitor: u32) -> Tid {
 }
 
 /// Waits until `is_over`, or until the thread is seen somewhere other than in a copy.
-fn wait_out(thread: Tid, is_over: impl Fn() -> bool, is_alive: impl Fn() -> bool) {
+pub(crate) fn wait_out(thread: Tid, is_over: impl Fn() -> bool, is_alive: impl Fn() -> bool) {
     let _no_cancel = NoCancel::begin();
     let mut last_seen_at_work = Instant::now();
     while !is_over() && last_seen_at_work.elapsed() < LONGEST_COPY {

@@ -157,14 +157,20 @@ impl<T> BiasedMutex<T> {
         history.patron = Some(0);
     }
 
+    /// Locks it, in a way that earns the caller nothing.
+    pub fn exclude(&self) -> BiasedGuard<'_, T> {
+        let mut history = self.history.lock();
+        self.favour.withdraw(pause);
+        history.streak = 0;
+        BiasedGuard { lock: self, history: Some(history) }
+    }
+
     /// Returns once whoever held the lock has let go. It earns the caller nothing.
     pub fn wait_for_holder(&self) {
         if self.favour.try_enter(this_thread()) {
             return self.favour.leave();
         }
-        let mut history = self.history.lock();
-        self.favour.withdraw(pause);
-        history.streak = 0;
+        drop(self.exclude());
     }
 }
 

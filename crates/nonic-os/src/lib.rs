@@ -23,6 +23,7 @@ pub mod ready;
 pub mod ring;
 pub mod room;
 pub mod segment;
+pub mod sharing;
 pub mod socket;
 pub mod span;
 pub mod spawn;

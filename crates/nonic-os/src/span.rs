@@ -44,10 +44,6 @@ impl<'a> Span<'a> {
         Self { base: words.as_mut_ptr().cast(), len: size_of_val(words), memory: PhantomData }
     }
 
-    pub fn of_atomics(words: &'a [AtomicU64]) -> Self {
-        Self { base: words.as_ptr().cast_mut().cast(), len: size_of_val(words), memory: PhantomData }
-    }
-
     #[inline]
     pub fn of_cells(bytes: &'a [Cell<u8>]) -> Self {
         Self { base: bytes.as_ptr().cast_mut().cast(), len: bytes.len(), memory: PhantomData }
@@ -202,6 +198,16 @@ impl<'a> Spans<'a> {
     #[inline]
     pub fn pieces(&self) -> &[Span<'a>] {
         &self.pieces
+    }
+
+    /// The bytes `range` of the whole.
+    pub fn part(&self, range: std::ops::Range<usize>) -> Self {
+        let (mut part, mut at) = (Self { pieces: ArrayVec::new(), ferry: self.ferry }, 0);
+        for piece in &self.pieces {
+            part.push(piece.split(range.end.saturating_sub(at)).0.split(range.start.saturating_sub(at)).1);
+            at += piece.len;
+        }
+        part
     }
 
     /// Narrows the one piece that it has, if any.

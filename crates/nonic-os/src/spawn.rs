@@ -156,7 +156,7 @@ pub unsafe fn detach() -> std::io::Result<()> {
     Ok(())
 }
 
-fn with_signals_blocked<T>(work: impl FnOnce() -> T) -> T {
+pub(crate) fn with_signals_blocked<T>(work: impl FnOnce() -> T) -> T {
     let (mut all, mut previous) = (MaybeUninit::uninit(), MaybeUninit::uninit());
     // SAFETY: each set is filled in before it is read.
     unsafe {

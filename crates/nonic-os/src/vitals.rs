@@ -8,6 +8,7 @@ use crate::meters::Meter;
 use crate::published::Published;
 use crate::pulse::Pulse;
 use crate::segment::Shared;
+use crate::sharing::Guests;
 use crate::sync::Padded;
 
 #[repr(C)]
@@ -17,6 +18,7 @@ pub struct Vitals {
     token_address: AtomicUsize,
     token: AtomicU64,
     pub visits: Visits,
+    pub guests: Guests,
     /// The agent counts the changes to multicast groups here, so that a sender need not ask each time.
     pub groups_revision: Padded<AtomicU64>,
     pub port_meters: [Meter; PORT_METERS],

@@ -157,7 +157,10 @@ impl Members {
             && let Some((_, process, member)) = self.departed.pop_front()
         {
             // Only now can no thread of the process be left in a copy.
-            self.present.values().for_each(|host| host.vitals.visits.forget(process.0));
+            for host in self.present.values() {
+                host.vitals.visits.forget(process.0);
+                host.vitals.guests.forget(process.0);
+            }
             for slot in member.slots {
                 self.slots.give_back(((slot.0 - Slot::USABLE.start + SLOTS - self.rotation) % SLOTS).into());
             }

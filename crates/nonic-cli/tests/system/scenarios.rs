@@ -21,6 +21,7 @@ programs! {
     seccomp: DEFAULT,
     stopped: BOTH_PATHS,
     wire: DEFAULT,
+    zero_copy: &["--zero-copy"],
 
     absent: DEFAULT,
     acknowledgements: DEFAULT,

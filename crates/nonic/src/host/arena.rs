@@ -7,6 +7,7 @@ use nonic_os::Errno;
 use nonic_os::mailbox::Mailbox;
 use nonic_os::published::{Published, WORDS};
 use nonic_os::segment::{self, Segment, Shared};
+use nonic_os::sharing;
 use nonic_os::vitals::Vitals;
 use nonic_os::wake::{Address, Switchboard, Watch};
 use nonic_proto::subnet::Passage;
@@ -36,13 +37,16 @@ pub struct Arena {
 unsafe impl Shared for Arena {}
 
 impl Arena {
+    /// Under a `ulimit -f` the file has no room for shared pages.
     pub fn create() -> Result<(OwnedFd, Arc<Segment<Self>>)> {
-        let file = segment::create(c"nonic", lane::ARENA_BYTES).map_err(|errno| match errno {
-            Errno::FBIG => {
-                Error::new(errno, "shared memory is a sparse file of 3 GiB, more than `ulimit -f` allows")
-            }
-            errno => Error::os("create shared memory")(errno),
-        })?;
+        let file = segment::create(c"nonic", sharing::FILE_BYTES)
+            .or_else(|_| segment::create(c"nonic", lane::ARENA_BYTES))
+            .map_err(|errno| match errno {
+                Errno::FBIG => {
+                    Error::new(errno, "shared memory is a sparse file of 3 GiB, more than `ulimit -f` allows")
+                }
+                errno => Error::os("create shared memory")(errno),
+            })?;
         let arena = Self::map(file.as_fd())?;
         Ok((file, arena))
     }
@@ -71,6 +75,7 @@ impl Arena {
             Some(intake) => record.write(encode(&intake)),
             None => record.withdraw(),
         }
+        self.vitals.guests.move_epoch();
     }
 
     #[inline]

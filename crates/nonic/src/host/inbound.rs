@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use nonic_os::access::{Direction, Failure, Visit};
+use nonic_os::access::{Direction, Failure};
 use nonic_os::ring::Frame;
 use nonic_os::span::{Span, Spans};
 use nonic_proto::{LocalKey, Refusal, RnrRetry};
@@ -12,8 +12,10 @@ use super::descriptor::{Carriage, Descriptor};
 use super::direct;
 use super::end::{End, Role};
 use super::lane::{Lane, Release};
+use super::mapped::Right;
 use super::outbound::COPIED_BYTES;
 use crate::verbs::key_table::{Access, Claim};
+use crate::verbs::pass::Pass;
 use crate::verbs::qp::QpCore;
 use crate::verbs::qp::intake::Intake;
 use crate::verbs::qp::rules::Rules;
@@ -210,6 +212,8 @@ impl Inbound {
         let (part, sender) = (&descriptor.part, &self.lane.terms.sender);
         {
             let pass = rules.qp.node.pass();
+            let pass =
+                if matches!(descriptor.carriage, Carriage::Pull { .. }) { pass.pinning() } else { pass };
             let mut memory = Spans::new();
             rules.open(&pass, sender, part, &mut memory).map_err(Setback::Rules)?;
             if descriptor.met_bad_page || is_worth_a_check(descriptor) && !memory.are_safe() {
@@ -228,7 +232,7 @@ impl Inbound {
                 (_, Carriage::Slot(mut words)) => memory.scatter_from(Span::of_words(&mut words)),
                 (_, Carriage::Room { at }) => memory.scatter_from(self.lane.room(at, part.range.len())),
                 (_, Carriage::Pull { key, address }) => {
-                    Some(self.pull(rules, part.message.operation, key, address, &memory)?)
+                    Some(self.pull(rules, part.message.operation, (key, address), (&pass, &memory))?)
                 }
             };
             copied.ok_or_else(|| Setback::Rules(rules.refuse_memory(part.message.operation)))?;
@@ -241,9 +245,8 @@ impl Inbound {
         &self,
         rules: &mut Rules,
         operation: Operation,
-        key: LocalKey,
-        iova: u64,
-        memory: &Spans,
+        (key, iova): (LocalKey, u64),
+        (pass, memory): (&Pass, &Spans),
     ) -> Result<(), Setback> {
         let (owner, terms) = (&self.lane.owner, &self.lane.terms);
         let length = memory.pieces().iter().map(|piece| piece.len() as u64).sum();
@@ -253,24 +256,27 @@ impl Inbound {
             _ if self.lane.control().is_closed() || !owner.is_alive() => Err(Release::Gone),
             found => found.ok_or(Release::BadSource),
         };
-        while owner.allows_visits() {
-            let address = locate().map_err(Setback::Link)?;
-            let grounds = [key.0, terms.sender.qpn.get()];
-            let visit = Visit { visitor: rules.qp.node.id.0, grounds, direction: Direction::Read, address };
-            let still_stands = || owner.arena.vitals.pulse.thread().filter(|_| locate() == Ok(address));
-            match owner.arena.vitals.visits.copy(visit, memory.pieces(), still_stands) {
+        loop {
+            let epoch = owner.arena.vitals.guests.epoch();
+            let found @ (address, grant) = locate().map_err(Setback::Link)?;
+            let right = Right {
+                owner,
+                grounds: [key.0, terms.sender.qpn.get()],
+                epoch,
+                holds: || locate() == Ok(found),
+            };
+            let (node, remote) = (&rules.qp.node, address..address + length as usize);
+            match right.copy(node, pass, Direction::Read, remote, grant.shared_addresses(), memory) {
                 Ok(()) => return Ok(()),
                 Err(Failure::Revoked) => {}
-                Err(Failure::Denied) => owner.stop_visiting(),
-                Err(Failure::Crowded) => break,
+                Err(Failure::Denied | Failure::Crowded) => return Err(Setback::Link(Release::CannotPull)),
                 Err(Failure::Gone) => return Err(Setback::Link(Release::Gone)),
-                Err(Failure::BadPage) if direct::is_intact(&rules.qp.node, memory, Direction::Read) => {
+                Err(Failure::BadPage) if direct::is_intact(node, memory, Direction::Read) => {
                     return Err(Setback::Link(Release::BadSource));
                 }
                 Err(Failure::BadPage) => return Err(Setback::Rules(rules.refuse_memory(operation))),
             }
         }
-        Err(Setback::Link(Release::CannotPull))
     }
 
     #[cold]
@@ -295,6 +301,6 @@ impl Inbound {
 #[inline(always)]
 fn is_worth_a_check(descriptor: &Descriptor) -> bool {
     let message = &descriptor.part.message;
-    let is_checked_by_kernel = matches!(descriptor.carriage, Carriage::Pull { .. });
-    !is_checked_by_kernel && (!message.operation.takes_receive() || message.length > COPIED_BYTES)
+    let is_checked_by_copy = matches!(descriptor.carriage, Carriage::Pull { .. });
+    !is_checked_by_copy && (!message.operation.takes_receive() || message.length > COPIED_BYTES)
 }

@@ -22,10 +22,13 @@ use crate::verbs::qp::intake::Intake;
 use crate::verbs::qp::requester::Outgoing;
 use crate::verbs::qp::responder::{Datagram, Part};
 use crate::verbs::qp::rules::Rules;
-use crate::verbs::work::{Destination, Message, Operation, Tag};
+use crate::verbs::work::{Destination, Message, Operation, Sge, Tag};
 
 /// Up to this size, two copies through the lane are faster than one by the kernel.
 pub const COPIED_BYTES: u32 = 16 << 10;
+
+/// The same, where the responder can copy from the sender's shared pages.
+const SHARED_COPIED_BYTES: u32 = 2 << 10;
 
 /// The most that the kernel copies at a time, which is the longest that a revocation waits for.
 pub const VISIT_BYTES: u32 = 1 << 20;
@@ -253,12 +256,11 @@ impl Outbound {
             gather(rules, outgoing, rest.clone(), Span::of_words(&mut words))?;
             return Ok(Cargo { range: rest, carriage: Carriage::Slot(words), room: 0..0 });
         }
-        if left > COPIED_BYTES
+        if left > SHARED_COPIED_BYTES
             && may_pull
             && !is_read
-            && self.responder.allows_visits()
             && let Some(piece) = rules.first_piece(outgoing, start..start + left.min(VISIT_BYTES))
-            && piece.length > COPIED_BYTES
+            && self.is_worth_pulling(&rules.qp.node, piece)
         {
             let carriage = Carriage::Pull { key: piece.key, address: piece.address };
             return Ok(Cargo { range: start..start + piece.length, carriage, room: 0..0 });
@@ -270,6 +272,14 @@ impl Outbound {
             gather(rules, outgoing, start..start + length, self.lane.room(room.start, room.len()))?;
         }
         Ok(Cargo { range: start..start + length, carriage: Carriage::Room { at: room.start }, room })
+    }
+
+    #[inline]
+    fn is_worth_pulling(&self, node: &Node, piece: Sge) -> bool {
+        piece.length > COPIED_BYTES && self.responder.allows_visits()
+            || piece.length > SHARED_COPIED_BYTES
+                && self.responder.pages.are_usable()
+                && node.arena().keys.is_shared(piece.key.0, piece.address, piece.length)
     }
 
     #[inline]

@@ -1,7 +1,8 @@
 //! The other processes that this one has talked to, and their arenas.
 
 use std::collections::{HashMap, HashSet};
-use std::os::fd::AsFd;
+use std::ops::Range;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
@@ -13,6 +14,7 @@ use nonic_os::sync::Mutex;
 use nonic_proto::{Qpn, Slot};
 
 use super::Arena;
+use super::mapped::PeerPages;
 use crate::error::{Error, Result};
 use crate::node::Node;
 use crate::verbs::qp::intake::Intake;
@@ -22,14 +24,16 @@ pub struct Peer {
     pub id: ProcessId,
     pub arena: Arc<Segment<Arena>>,
     allows_visits: AtomicBool,
+    pub(super) pages: PeerPages,
     /// How far each size of lane has been made accessible.
     pub(super) exposed: [AtomicUsize; 2],
 }
 
 impl Peer {
     pub(super) fn new(id: ProcessId, arena: Arc<Segment<Arena>>, two_copy: bool) -> Arc<Self> {
-        let allows_visits = AtomicBool::new(!two_copy && arena.vitals.probe());
-        Arc::new(Self { id, arena, allows_visits, exposed: Default::default() })
+        let answers_probe = !two_copy && arena.vitals.probe();
+        let (allows_visits, pages) = (answers_probe.into(), PeerPages::new(!two_copy, answers_probe));
+        Arc::new(Self { id, arena, allows_visits, pages, exposed: Default::default() })
     }
 
     #[inline]
@@ -158,9 +162,22 @@ impl Node {
     /// Returns once no peer is copying on the strength of `ground`, a key or a QP number that no
     /// longer allows it.
     pub fn end_visits(&self, ground: u32) {
-        let is_alive = |id| {
-            self.find_process(ProcessId(id)).map_or(true, |peer| peer.is_some_and(|peer| peer.is_alive()))
-        };
-        self.arena().vitals.visits.revoke(ground, is_alive);
+        let vitals = &self.arena().vitals;
+        vitals.guests.revoke(ground, |id| self.may_be_alive(id));
+        vitals.visits.revoke(ground, |id| self.may_be_alive(id));
+    }
+
+    /// Runs `work` while no peer has the kernel write to `range`.
+    pub fn bar_visits(&self, range: Range<usize>, work: impl FnOnce()) {
+        self.arena().vitals.visits.bar_during(range, |id| self.may_be_alive(id), work);
+    }
+
+    fn may_be_alive(&self, id: u32) -> bool {
+        self.find_process(ProcessId(id)).map_or(true, |peer| peer.is_some_and(|peer| peer.is_alive()))
+    }
+
+    pub(super) fn arena_file_of(&self, peer: &Peer) -> Option<OwnedFd> {
+        let _no_cancel = NoCancel::begin();
+        self.agent.call_for_descriptor(&Request::FindProcess(peer.id)).ok()?.1
     }
 }

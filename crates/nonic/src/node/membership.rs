@@ -16,6 +16,7 @@ use crate::host::{Arena, Host};
 use crate::limits;
 use crate::settings::Settings;
 use crate::verbs::keys::Keys;
+use crate::verbs::memory::Sharing;
 use crate::wire::Wire;
 
 /// The process's place on a fabric. Dropping it leaves, and ends its threads.
@@ -53,6 +54,7 @@ impl Membership {
             groups: Default::default(),
             host: Host::new(process, arena, settings.two_copy.0),
             keys: Keys::new(seed as u16),
+            sharing: Sharing::new(file, settings),
             gates: Default::default(),
             xrc: Default::default(),
             mappings: Mappings::open(),

@@ -29,13 +29,15 @@ use crate::cm::Ends;
 use crate::error::{Error, Result};
 use crate::host::{Arena, Host};
 use crate::verbs::keys::Keys;
+use crate::verbs::memory::Sharing;
 use crate::verbs::multicast::Groups;
 use crate::verbs::pass::Gates;
 use crate::verbs::xrc::Xrc;
 use crate::wire::Wire;
 
 /// Locks are taken in this order: a CM ID, a QP's attachments, the offers or a CQ's poller or the wire's sockets, the XRC SRQs, a QP,
-/// the book of keys, an SRQ, a CQ's entries. Nothing is locked under any other.
+/// the book of keys, an SRQ, a CQ's entries. Nothing is locked under any other. Shared pages are moved under a
+/// region's lock, and then hold every gate.
 pub struct Node {
     origin: Origin,
     pub id: ProcessId,
@@ -47,6 +49,7 @@ pub struct Node {
     pub wire: Option<Wire>,
     pub keys: Keys,
     pub gates: Gates,
+    pub sharing: Sharing,
     pub xrc: Xrc,
     pub mappings: Mappings,
     pub service: Service,

@@ -23,6 +23,7 @@ pub mod variable {
     pub const LMC: &str = "NONIC_LMC";
     pub const SUBNETS: &str = "NONIC_SUBNETS";
     pub const NO_PATHS: &str = "NONIC_NO_PATHS";
+    pub const ZERO_COPY: &str = "NONIC_ZERO_COPY";
     pub const TWO_COPY: &str = "NONIC_TWO_COPY";
     pub const NO_PTRACER: &str = "NONIC_NO_PTRACER";
     pub const AGENT: &str = "NONIC_AGENT";
@@ -43,6 +44,8 @@ pub struct Settings {
     pub ports: Option<Number>,
     pub lmc: Option<Number>,
     pub subnets: Option<Subnets>,
+    /// Move the whole pages of each region into shared memory, where peers reach them with no system call.
+    pub zero_copy: Switch,
     /// Never copy straight to or from another process, and let none do so to this one.
     pub two_copy: Switch,
     /// Leave Yama's ptrace restriction as it is.
@@ -64,6 +67,7 @@ impl Settings {
             ports: read(variable::PORTS)?,
             lmc: read(variable::LMC)?,
             subnets: read(variable::SUBNETS)?,
+            zero_copy: read(variable::ZERO_COPY)?.unwrap_or_default(),
             two_copy: read(variable::TWO_COPY)?.unwrap_or_default(),
             no_ptracer: read(variable::NO_PTRACER)?.unwrap_or_default(),
             agent: std::env::var_os(variable::AGENT).filter(|path| !path.is_empty()).map(PathBuf::from),

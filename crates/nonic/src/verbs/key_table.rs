@@ -3,7 +3,10 @@
 //! The table is in shared memory, so that a requester that copies for itself makes the same check
 //! as the responder would. A key is 3 bits of generation, 21 of index and an 8-bit tag.
 
+use std::ops::Range;
+
 use nonic_os::published::{Published, WORDS};
+use nonic_os::sharing::whole_pages;
 use nonic_os::void::VOID_BYTES;
 
 use super::context::PdNumber;
@@ -50,12 +53,21 @@ pub struct Grant {
     pub is_window: bool,
     /// Its length is zero, and its address is that of a `Void`.
     pub is_null: bool,
+    pub shared: Shared,
     /// A window of type 2 is open to one QP only.
     pub qp: Option<QpSerial>,
     pub iova: u64,
     pub length: u64,
     /// Where `iova` is in the owner's address space.
     pub address: usize,
+}
+
+/// Which of a grant's bytes lie in shared pages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shared {
+    None,
+    WholePages,
+    All,
 }
 
 /// An access that someone wants to make.
@@ -76,25 +88,27 @@ pub struct KeyTable([Published; INDICES as usize]);
 impl KeyTable {
     /// Where the claimed bytes are in the owner's address space, if the claim is good.
     #[inline]
-    pub fn locate(&self, claim: Claim) -> Option<usize> {
-        self.locate_with_access(claim).map(|(address, _)| address)
-    }
-
-    /// The same, and all that the key allows.
-    #[inline]
-    pub fn locate_with_access(&self, claim: Claim) -> Option<(usize, Access)> {
+    pub fn locate(&self, claim: Claim) -> Option<(usize, Grant)> {
         let grant = self.grant(claim.key)?;
         let is_open = claim.through.map_or(!grant.is_window, |qp| grant.qp.is_none_or(|only| only == qp));
         if !is_open || grant.pd != claim.pd || !grant.access.contains(claim.access) {
             return None;
         }
         let address = grant.address_of(claim.iova, claim.length).or_else(|| grant.address_in_void(claim))?;
-        Some((address, grant.access))
+        Some((address, grant))
     }
 
     #[inline]
     pub fn grant(&self, key: u32) -> Option<Grant> {
         self.entry(key).read().map(Grant::from_words).filter(|grant| grant.key == key)
+    }
+
+    /// Whether the key names these bytes, and they lie in shared pages. It is a hint, and no check.
+    #[inline]
+    pub fn is_shared(&self, key: u32, iova: u64, length: u32) -> bool {
+        let is_within =
+            |grant: Grant| Some(grant.shares(grant.address_of(iova, length.into())?, length as usize));
+        self.grant(key).and_then(is_within) == Some(true)
     }
 
     pub fn publish(&self, grant: &Grant) {
@@ -120,13 +134,31 @@ impl Grant {
     }
 
     #[inline]
+    pub fn shares(&self, address: usize, length: usize) -> bool {
+        let shared = self.shared_addresses();
+        shared.start <= address && address.saturating_add(length) <= shared.end
+    }
+
+    /// In the owner's address space.
+    #[inline]
+    pub fn shared_addresses(&self) -> Range<usize> {
+        let all = self.address..self.address.saturating_add(self.length as usize);
+        match self.shared {
+            Shared::None => 0..0,
+            Shared::WholePages => whole_pages(all),
+            Shared::All => all,
+        }
+    }
+
+    #[inline]
     fn address_in_void(&self, claim: Claim) -> Option<usize> {
         let half = if claim.access.contains(Access::LOCAL_WRITE) { VOID_BYTES } else { 0 };
         (self.is_null && claim.length <= VOID_BYTES as u64).then(|| self.address + half)
     }
 
     fn to_words(self) -> [u64; WORDS] {
-        let rights = u64::from(self.is_null) << 9
+        let rights = (self.shared as u64) << 10
+            | u64::from(self.is_null) << 9
             | u64::from(self.access.bits() as u8) << 1
             | u64::from(self.is_window);
         let owner = u64::from(self.key) << 32 | u64::from(self.pd.0) << 12 | rights;
@@ -141,6 +173,7 @@ impl Grant {
             access: Access::from_bits_truncate(owner as u32 >> 1),
             is_window: owner & 1 == 1,
             is_null: owner >> 9 & 1 == 1,
+            shared: [Shared::None, Shared::WholePages, Shared::All, Shared::None][owner as usize >> 10 & 3],
             qp: (qp != 0).then_some(QpSerial(qp)),
             iova,
             length,

@@ -9,7 +9,7 @@ use nonic_os::void::Void;
 use nonic_proto::{IdPool, RemoteKey};
 
 use super::context::PdNumber;
-use super::key_table::{self, Access, Claim, Grant};
+use super::key_table::{self, Access, Claim, Grant, Shared};
 use super::memory::WindowKind;
 use super::qp::QpSerial;
 use super::work::Bind;
@@ -230,15 +230,20 @@ impl Node {
             iova: bind.address,
             length: bind.length,
         };
-        let (address, of_region) = self.arena().keys.locate_with_access(claim).ok_or(Forbidden)?;
+        let (address, of_region) = self.arena().keys.locate(claim).ok_or(Forbidden)?;
         let iova = if bind.access.contains(Access::ZERO_BASED) { 0 } else { bind.address };
-        let access = bind.access & Access::REMOTE | of_region & Access::ON_DEMAND;
+        let access = bind.access & Access::REMOTE | of_region.access & Access::ON_DEMAND;
         Ok(Grant {
             key: bind.new_key.0,
             pd,
             access,
             is_window: true,
             is_null: false,
+            shared: if of_region.shares(address, bind.length as usize) {
+                Shared::All
+            } else {
+                of_region.shared
+            },
             qp,
             iova,
             length: bind.length,

@@ -26,7 +26,7 @@ pub mod api {
     pub use super::grh::{GRH_BYTES, way_back};
     pub use super::key_table::Access;
     pub use super::memory::{
-        DeviceMemory, Extent, FastRegion, Prefetch, Region, Reregistration, Window, WindowKind,
+        Allocation, DeviceMemory, Extent, FastRegion, Prefetch, Region, Reregistration, Window, WindowKind,
     };
     pub use super::qp::attributes::{Attributes, Change, Mask, State};
     pub use super::qp::pacing::RateLimit;

@@ -1,5 +1,6 @@
 //! Touching registered memory, in a way that a revocation can wait for.
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst, fence};
@@ -42,6 +43,12 @@ impl Gates {
         self.gates.iter().take(THREADS.load(SeqCst)).for_each(|gate| gate.wait_for_holder());
     }
 
+    /// Runs `work` while no thread of this process touches registered memory.
+    pub fn hold_all(&self, work: impl FnOnce()) {
+        let _held = self.gates.each_ref().map(|gate| gate.exclude());
+        work();
+    }
+
     /// Passing through then needs no system call, and each access pays two atomic instructions for that.
     pub fn favour_nobody(&self) {
         self.gates.iter().for_each(|gate| gate.favour_nobody());
@@ -61,7 +68,7 @@ impl Node {
     #[inline]
     pub fn pass(&self) -> Pass<'_> {
         thread_local!(static GATE: usize = THREADS.fetch_add(1, SeqCst) % FERRIES);
-        Pass { node: self, gate: self.gates.gates[GATE.with(|gate| *gate)].lock() }
+        Pass { node: self, gate: self.gates.gates[GATE.with(|gate| *gate)].lock(), is_pinned: None }
     }
 }
 
@@ -69,14 +76,40 @@ impl Node {
 pub struct Pass<'a> {
     node: &'a Node,
     gate: BiasedGuard<'a, usize>,
+    /// If it is pinning, whether all that it has given is beyond the reach of `munmap`.
+    is_pinned: Option<Cell<bool>>,
 }
 
 impl Pass<'_> {
+    /// No other thread has a pass with this number, which is below [`FERRIES`].
+    #[inline]
+    pub fn number(&self) -> usize {
+        *self.gate
+    }
+
+    /// From now on it gives shared pages through the device's own mapping of them, which cannot go away.
+    #[inline]
+    pub fn pinning(self) -> Self {
+        Self { is_pinned: Some(true.into()), ..self }
+    }
+
+    #[inline]
+    pub fn is_pinned(&self) -> bool {
+        self.is_pinned.as_ref().is_some_and(Cell::get)
+    }
+
     /// Adds the claimed bytes to `spans`, if the claim is good.
     #[inline]
     pub fn add<'a>(&'a self, claim: Claim, spans: &mut Spans<'a>) -> Option<()> {
-        let (address, access) = self.node.arena().keys.locate_with_access(claim)?;
-        if access.contains(Access::ON_DEMAND) {
+        let (address, grant) = self.node.arena().keys.locate(claim)?;
+        if let Some(is_pinned) = &self.is_pinned {
+            if let Some(view) = self.node.own_view(&grant, address..address + claim.length as usize) {
+                spans.push(view);
+                return Some(());
+            }
+            is_pinned.set(false);
+        }
+        if grant.access.contains(Access::ON_DEMAND) {
             spans.copy_by(self.node.gates.ferries.get()?.nth(*self.gate));
         }
         // SAFETY: whoever registered the memory vouched for it until its key is revoked, and that

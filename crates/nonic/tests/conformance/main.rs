@@ -11,6 +11,7 @@ macro_rules! on_every_link {
         on_every_link!(@table [$($case)*]
             ib => |settings| settings.link = Link::InfiniBand,
             roce => |settings| settings.link = Link::Roce,
+            zero_copy => |settings| settings.zero_copy = Switch(true),
             two_copy => |settings| settings.two_copy = Switch(true),
             wire => |settings| (settings.link, settings.net) = (Link::Roce, crate::harness::new_host()),
         );

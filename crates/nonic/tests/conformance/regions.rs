@@ -163,7 +163,7 @@ fn a_refused_reregistration_leaves_the_region_as_it_was(bed: &Testbed) {
 fn a_responders_unmapped_memory_is_an_access_violation(bed: &Testbed) {
     let ((near, far), page) = (bed.members(), page_size());
     for size in [8, page, 64 * page] {
-        let (own, target) = (near.buffer(size), far.buffer(64 * page));
+        let (own, target) = (near.buffer(size), far.unpinned_buffer(64 * page));
         target.unmap(63 * page, page);
         let (whole, word) = (one_sided(own.all(), target.remote(64 * page - size)), target.remote(63 * page));
         for request in [whole[0].0.clone(), whole[1].0.clone(), fetch_add(own.sge(0, 8), word, 1)] {
@@ -177,7 +177,7 @@ fn a_responders_unmapped_memory_is_an_access_violation(bed: &Testbed) {
 fn a_long_requests_own_unmapped_memory_is_a_protection_error(bed: &Testbed) {
     let ((near, far), page) = (bed.members(), page_size());
     for hole in [0, 31, 63] {
-        let (holed, whole) = (near.buffer(64 * page), far.buffer(64 * page));
+        let (holed, whole) = (near.unpinned_buffer(64 * page), far.buffer(64 * page));
         holed.unmap(hole * page, page);
         let (sges, remote) = ([holed.all()], whole.remote(0));
         for request in [send(sges), write(sges, remote), write_immediate(sges, remote), read(sges, remote)] {

@@ -17,7 +17,7 @@ use crate::verbs::qp::attributes::Attributes;
 use crate::verbs::qp::intake::Intake;
 use crate::verbs::qp::requester::Outgoing;
 use crate::verbs::qp::rules::Rules;
-use crate::verbs::work::Operation;
+use crate::verbs::work::{Message, Operation, Remote};
 
 /// A WRITE up to this size follows earlier frames down the lane. A longer one waits for them.
 const FOLLOWING_BYTES: u32 = 4096;
@@ -47,13 +47,8 @@ impl Transmitter {
         if is_unchecked && !has_good_keys(rules, outgoing) {
             return self.doom(rules, Status::LocalProtection);
         }
-        let is_one_sided = matches!(message.operation, Operation::Write(_, None) | Operation::Read(_));
         // An XRC target publishes nothing for a requester to check against.
-        if is_one_sided
-            && rules.qp.transport != Transport::Xrc
-            && !self.cursor.is_on_lane
-            && self.target.as_ref().is_none_or(|target| target.peer.allows_visits())
-        {
+        if rules.qp.transport != Transport::Xrc && !self.cursor.is_on_lane && self.can_do_alone(&message) {
             let peer = rules.attributes().peer;
             if self.lanes.get(peer).is_none_or(|lane| lane.is_idle()) {
                 return self.copy_directly(rules, outgoing);
@@ -66,17 +61,35 @@ impl Transmitter {
         self.send_on_lane(rules, outgoing)
     }
 
+    #[inline]
+    fn can_do_alone(&self, message: &Message) -> bool {
+        let peer = self.target.as_ref().map(|target| &target.peer);
+        let is_mapped = |remote: Remote| {
+            peer.is_some_and(|peer| {
+                peer.pages.are_usable()
+                    && peer.arena.keys.is_shared(remote.key.0, remote.address, message.length)
+            })
+        };
+        match message.operation {
+            Operation::Write(remote, None) | Operation::Read(remote) => {
+                peer.is_none_or(|peer| peer.allows_visits()) || is_mapped(remote)
+            }
+            Operation::Atomic(remote, _) => is_mapped(remote),
+            _ => false,
+        }
+    }
+
     fn copy_directly(&mut self, rules: &mut Rules, outgoing: &Outgoing) -> Step {
-        let Some((intake, target)) = self.reach(rules).zip(self.target.as_ref()) else {
+        if self.reach(rules).is_none() {
             return self.go_unheard(rules, outgoing);
-        };
-        let outcome = if target.peer.allows_visits() {
-            direct::copy(rules, outgoing, target, intake)
-        } else {
-            Err(Undone::NeedsResponder)
-        };
+        }
+        let outcome = self
+            .target
+            .as_ref()
+            .ok_or(Undone::Changed)
+            .and_then(|target| direct::carry_out(rules, outgoing, target));
         match outcome {
-            Ok(()) => {
+            Ok(intake) => {
                 // A responder in RTR is to hear of its first message, and the offer of a lane tells it.
                 if intake.awaits_peer
                     && !std::mem::replace(&mut self.has_greeted, true)

@@ -1,11 +1,12 @@
 //! Memory that belongs to the device, which a program reaches only by copying or through a region.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use nonic_os::Errno;
 use nonic_os::span::Span;
 
+use super::Allocation;
 use crate::error::{Error, Result, require};
 use crate::limits;
 use crate::verbs::context::Context;
@@ -15,7 +16,7 @@ static TAKEN: AtomicUsize = AtomicUsize::new(0);
 
 pub struct DeviceMemory {
     context: Arc<Context>,
-    words: Box<[AtomicU64]>,
+    pages: Allocation,
     length: usize,
 }
 
@@ -30,8 +31,8 @@ impl DeviceMemory {
         let take = |taken: usize| Some(taken + length).filter(|taken| *taken <= limits::DEVICE_MEMORY_BYTES);
         let full = |_| Error::new(Errno::NOMEM, "the process has too little device memory left");
         TAKEN.fetch_update(Relaxed, Relaxed, take).map_err(full)?;
-        let words = (0..length.div_ceil(8)).map(|_| AtomicU64::new(0)).collect();
-        Ok(Arc::new(Self { context: context.clone(), words, length }))
+        let pages = Allocation::new(context, length).inspect_err(|_| _ = TAKEN.fetch_sub(length, Relaxed))?;
+        Ok(Arc::new(Self { context: context.clone(), pages, length }))
     }
 
     pub fn context(&self) -> &Arc<Context> {
@@ -57,7 +58,7 @@ impl DeviceMemory {
         if offset.checked_add(length as u64).is_none_or(|end| end > self.length as u64) {
             return Err(Error::new(Errno::FAULT, "the range ends past the device memory"));
         }
-        Ok(Span::of_atomics(&self.words).split(offset as usize).1.split(length).0)
+        Ok(self.pages.span().split(offset as usize).1.split(length).0)
     }
 }
 

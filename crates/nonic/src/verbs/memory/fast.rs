@@ -7,7 +7,7 @@ use nonic_proto::{LocalKey, RemoteKey};
 use super::{Extent, check_terms, grant};
 use crate::error::{Result, require};
 use crate::verbs::domain::Pd;
-use crate::verbs::key_table::Access;
+use crate::verbs::key_table::{Access, Grant, Shared};
 
 /// A mapping also ends by a local invalidation of its key, or by a peer's SEND with invalidate.
 pub struct FastRegion {
@@ -34,7 +34,12 @@ impl FastRegion {
         require(!access.contains(Access::WINDOW_BIND), "no window can be bound to a fast region")?;
         self.pd.node().prepare_for(access)?;
         check_terms(extent, access)?;
-        let key = self.pd.node().map_reserved(self.first_key, |key| grant(key, &self.pd, extent, access));
+        let shared =
+            if self.pd.node().sharing.has_allocated(extent, access) { Shared::All } else { Shared::None };
+        let key = self
+            .pd
+            .node()
+            .map_reserved(self.first_key, |key| Grant { shared, ..grant(key, &self.pd, extent, access) });
         Ok((LocalKey(key), RemoteKey(key)))
     }
 

@@ -3,6 +3,7 @@
 mod device;
 mod fast;
 mod prefetch;
+mod sharing;
 
 use std::sync::Arc;
 
@@ -14,8 +15,10 @@ use nonic_proto::{LocalKey, RemoteKey};
 pub use self::device::DeviceMemory;
 pub use self::fast::FastRegion;
 pub use self::prefetch::Prefetch;
+use self::sharing::Share;
+pub use self::sharing::{Allocation, Sharing};
 use super::domain::Pd;
-use super::key_table::{Access, Grant};
+use super::key_table::{Access, Grant, Shared};
 use crate::error::{Error, Result, require};
 use crate::limits;
 use crate::node::Node;
@@ -45,7 +48,7 @@ pub struct Reregistration {
 pub struct Region {
     node: Arc<Node>,
     key: u32,
-    terms: Mutex<Terms>,
+    terms: Mutex<(Terms, Share)>,
 }
 
 #[derive(Clone)]
@@ -103,7 +106,13 @@ impl Region {
         let node = terms.pd.node().clone();
         terms.pd.context().device().check_usable()?;
         terms.check()?;
-        Ok(Self { key: node.add_region(|key| terms.grant(key))?, node, terms: Mutex::new(terms) })
+        // SAFETY: whoever gave the terms vouches for the memory.
+        let share = unsafe { Share::of(&node, terms.extent, terms.access) };
+        Ok(Self {
+            key: node.add_region(|key| terms.grant(key, &share))?,
+            node,
+            terms: Mutex::new((terms, share)),
+        })
     }
 
     /// If this fails, the region is as it was.
@@ -113,7 +122,8 @@ impl Region {
     /// As for [`Self::register`], with the new extent and access.
     pub unsafe fn reregister(&self, change: Reregistration) -> Result<()> {
         self.node.check_not_inherited()?;
-        let mut terms = self.terms.lock();
+        let mut current = self.terms.lock();
+        let terms = &current.0;
         require(
             matches!(terms.backing, Backing::Program),
             "only a region of the program's memory can be changed",
@@ -126,17 +136,19 @@ impl Region {
         };
         require(Arc::ptr_eq(new.pd.context(), terms.pd.context()), "the new PD belongs to another context")?;
         new.check()?;
-        self.node.replace_region(&new.grant(self.key))?;
-        *terms = new;
+        // SAFETY: the caller's promise.
+        let share = unsafe { Share::of(&self.node, new.extent, new.access) };
+        self.node.replace_region(&new.grant(self.key, &share))?;
+        *current = (new, share);
         Ok(())
     }
 
     pub fn pd(&self) -> Arc<Pd> {
-        self.terms.lock().pd.clone()
+        self.terms.lock().0.pd.clone()
     }
 
     pub fn length(&self) -> usize {
-        let terms = self.terms.lock();
+        let terms = &self.terms.lock().0;
         if matches!(terms.backing, Backing::Nothing) { usize::MAX } else { terms.extent.length }
     }
 
@@ -193,6 +205,7 @@ fn grant(key: u32, pd: &Pd, Extent { address, length, iova }: Extent, access: Ac
         access,
         is_window: false,
         is_null: false,
+        shared: Shared::None,
         qp: None,
         iova,
         length: length as u64,
@@ -224,8 +237,9 @@ impl Terms {
         })
     }
 
-    fn grant(&self, key: u32) -> Grant {
+    fn grant(&self, key: u32, share: &Share) -> Grant {
         Grant {
+            shared: share.extent(),
             is_null: matches!(self.backing, Backing::Nothing),
             ..grant(key, &self.pd, self.extent, self.access)
         }

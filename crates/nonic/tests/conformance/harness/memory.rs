@@ -23,10 +23,14 @@ pub struct Pages {
 
 impl Pages {
     pub fn new(len: usize) -> Self {
+        Self::mapped_as(MapFlags::PRIVATE, len)
+    }
+
+    fn mapped_as(kind: MapFlags, len: usize) -> Self {
         static NEXT: AtomicUsize = AtomicUsize::new(1 << 36);
         let len = len.next_multiple_of(page_size());
         let address = NEXT.fetch_add(len + page_size(), Ordering::Relaxed);
-        let flags = MapFlags::PRIVATE | MapFlags::NORESERVE | MapFlags::FIXED_NOREPLACE;
+        let flags = kind | MapFlags::NORESERVE | MapFlags::FIXED_NOREPLACE;
         // SAFETY: the mapping replaces none.
         let base = unsafe { mm::mmap_anonymous(at(address), len, ProtFlags::READ | ProtFlags::WRITE, flags) };
         Self { address: base.unwrap().expose_provenance(), len }
@@ -103,7 +107,16 @@ impl Member {
     }
 
     pub fn buffer_with(&self, len: usize, access: Access) -> Buffer {
-        let (pages, contents) = (Pages::new(len + 2 * page_size()), noise(len));
+        self.buffer_in(Pages::new(len + 2 * page_size()), len, access)
+    }
+
+    /// Zero copy leaves such memory where it is. The pages that it moves outlast `munmap`, as on an adapter.
+    pub fn unpinned_buffer(&self, len: usize) -> Buffer {
+        self.buffer_in(Pages::mapped_as(MapFlags::SHARED, len + 2 * page_size()), len, EVERY_RIGHT)
+    }
+
+    fn buffer_in(&self, pages: Pages, len: usize, access: Access) -> Buffer {
+        let contents = noise(len);
         pages.write(0, &vec![GUARD; page_size()]);
         pages.write(page_size(), &contents);
         pages.write(page_size() + len, &vec![GUARD; page_size()]);
