@@ -7,24 +7,15 @@
 
 use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, compiler_fence};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
-use rustix::thread::{MembarrierCommand, membarrier};
-
+use crate::barrier::{self, sleep};
 use crate::cpu::this_thread;
-use crate::sync::{AtomicU32, AtomicU64, Mutex, MutexGuard, fence};
+use crate::sync::{AtomicU32, AtomicU64, Mutex, MutexGuard};
 
 /// Long enough to make the cost of a withdrawal a few nanoseconds for each time.
 const STREAK: u32 = 512;
-
-static HAS_BARRIER: AtomicBool = AtomicBool::new(false);
-
-/// Until this has succeeded no lock favours anyone. It is quick only while the process has one thread.
-pub fn enable() {
-    HAS_BARRIER.store(membarrier(MembarrierCommand::RegisterPrivateExpedited).is_ok(), Relaxed);
-}
 
 /// The two words by which a patron and the holder of the ordinary lock keep out of each other's way.
 #[derive(Default)]
@@ -46,11 +37,7 @@ impl Favour {
             return false;
         }
         self.is_inside.store(1, Relaxed);
-        if cfg!(loom) {
-            fence(SeqCst)
-        } else {
-            compiler_fence(SeqCst)
-        }
+        barrier::light_fence();
         let stands = self.thread.load(Acquire) == thread;
         if !stands {
             self.leave();
@@ -69,17 +56,8 @@ impl Favour {
             return;
         }
         self.thread.store(0, Relaxed);
-        fence_all_threads();
+        barrier::fence_all_threads();
         (0..).take_while(|_| self.is_inside.load(Acquire) != 0).for_each(pause);
-    }
-}
-
-fn fence_all_threads() {
-    fence(SeqCst);
-    // A later seccomp filter can refuse the call. No processor holds a store back this long.
-    if !cfg!(loom) && membarrier(MembarrierCommand::PrivateExpedited).is_err() {
-        HAS_BARRIER.store(false, Relaxed);
-        sleep(Duration::from_millis(20));
     }
 }
 
@@ -89,11 +67,6 @@ fn pause(times: u32) {
         0..64 => std::hint::spin_loop(),
         _ => sleep(Duration::from_micros(times.min(1000).into())),
     }
-}
-
-/// The C library's is a cancellation point.
-fn sleep(time: Duration) {
-    _ = time.try_into().map(|time| rustix::thread::nanosleep(&time));
 }
 
 #[derive(Default)]
@@ -141,7 +114,7 @@ impl<T> BiasedMutex<T> {
         history.streak = if history.last == thread { history.streak.saturating_add(1) } else { 0 };
         history.last = thread;
         if history.streak == STREAK
-            && HAS_BARRIER.load(Relaxed)
+            && barrier::spans_threads()
             && (history.is_personal || !crate::spawn::is_our_thread())
             && *history.patron.get_or_insert(thread) == thread
         {
@@ -209,11 +182,13 @@ impl<T> Drop for BiasedGuard<'_, T> {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::atomic::AtomicBool;
+
     use super::*;
 
     #[test]
     fn no_update_is_lost_while_the_favour_comes_and_goes() {
-        enable();
+        barrier::enable();
         let (counts, is_done) = (BiasedMutex::new([0u64; 2]), AtomicBool::new(false));
         let count = || {
             let mut guard = counts.lock();

@@ -2,6 +2,7 @@
 //! interfaces. It holds no RDMA rules, and is not a stable interface.
 
 pub mod access;
+pub mod barrier;
 pub mod biased;
 pub mod cancel;
 pub mod clock;
@@ -43,6 +44,7 @@ pub use rustix::io::Errno;
 pub use rustix::param::page_size;
 
 pub use self::complaint::complain;
+pub use self::cpu::this_thread;
 
 /// The error of the libc call that just failed on this thread.
 fn last_errno() -> Errno {

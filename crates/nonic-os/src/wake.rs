@@ -9,9 +9,13 @@
 //!
 //! Each level is a Dekker pair: the publisher writes, fences and reads the flag, and whoever stops
 //! looking writes the flag, fences and looks once more. One of the two always sees the other.
+//!
+//! That fence makes a publisher wait for a cache line that the poller keeps taking. So a poller that has
+//! long watched a busy ring *waives* it, and pays for both with `membarrier` when it stops.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+use crate::barrier;
 use crate::doorbell::Doorbell;
 use crate::ready::{self, ReadySet};
 use crate::sync::{AtomicU32, Padded, fence};
@@ -31,16 +35,24 @@ pub struct Bell(AtomicU32);
 impl Bell {
     const LISTENING: u32 = 1 << 31;
     const WATCHED: u32 = 1 << 30;
+    const WAIVED: u32 = 1 << 29;
 
     /// Asks for news to be reported. The caller must look at the ring afterwards.
     pub fn listen(&self, address: Address) {
+        let was_waived = self.0.load(Relaxed) & Self::WAIVED != 0;
         self.0.store(Self::encode(address), Relaxed);
-        fence(SeqCst);
+        if was_waived { barrier::fence_all_processes() } else { fence(SeqCst) }
     }
 
     /// Promises to keep looking at the ring until the next `listen`.
     pub fn watch(&self, address: Address) {
         self.0.store(Self::encode(address) | Self::WATCHED, Relaxed);
+    }
+
+    /// Like `watch`, and spares the publisher its fence.
+    pub fn waive(&self, address: Address) {
+        let waived = if barrier::spans_processes() { Self::WAIVED } else { 0 };
+        self.0.store(Self::encode(address) | Self::WATCHED | waived, Relaxed);
     }
 
     pub(crate) fn clear(&self) {
@@ -50,6 +62,10 @@ impl Bell {
     /// Where to report what the caller has just published, unless the ring is being watched.
     #[inline]
     pub fn unwatched(&self) -> Option<Address> {
+        barrier::light_fence();
+        if self.0.load(Relaxed) & Self::WAIVED != 0 && barrier::spans_processes() {
+            return None;
+        }
         fence(SeqCst);
         let word = self.0.load(Relaxed);
         if word & Self::WATCHED == 0 { Self::decode(word) } else { None }

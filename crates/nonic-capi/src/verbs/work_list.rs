@@ -19,7 +19,7 @@ const _: () = assert!(
 /// # Safety
 ///
 /// Each request is null or readable, and `bad` is null or writable.
-#[inline]
+#[inline(always)]
 pub unsafe fn post_each<R>(
     mut request: *mut R,
     bad: *mut *mut R,

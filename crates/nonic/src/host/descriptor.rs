@@ -136,13 +136,6 @@ impl Descriptor {
         Frame { head, body: [pair(message.length, tag), second, third, rest[0], rest[1], rest[2], rest[3]] }
     }
 
-    /// Whether `frame` is a plain SEND that is whole in its slot.
-    #[inline]
-    pub fn is_pushed_send(frame: &Frame) -> bool {
-        let mask = [Field::OPERATION, Field::CARRIAGE, Field::DATAGRAM, Field::BAD_PAGE, Field::FIRST];
-        frame.head & mask.iter().fold(0, |bits, field| bits | field.put(u32::MAX)) == Field::FIRST.put(true)
-    }
-
     /// None if no requester could have written `frame`.
     #[inline(always)]
     pub fn decode(frame: &Frame) -> Option<Self> {
@@ -187,6 +180,34 @@ impl Descriptor {
             rnr_retry: RnrRetry::saturating(Field::RNR_RETRY.get(head) as u8),
             met_bad_page: Field::BAD_PAGE.is_set(head),
             receipt: Field::RECEIPT.is_set(head).then_some(receipt),
+        })
+    }
+}
+
+/// A plain SEND that is whole in its slot.
+pub struct ShortSend {
+    pub words: [u64; 4],
+    pub length: usize,
+    pub solicited: bool,
+    pub asks_verdict: bool,
+    pub receipt: Option<u32>,
+}
+
+impl ShortSend {
+    /// None if `frame` is anything else.
+    #[inline(always)]
+    pub fn decode(frame: &Frame) -> Option<Self> {
+        let Frame { head, body: [first, second, _, words @ ..] } = *frame;
+        let mask = [Field::OPERATION, Field::CARRIAGE, Field::DATAGRAM, Field::BAD_PAGE, Field::FIRST];
+        let is_one =
+            head & mask.iter().fold(0, |bits, field| bits | field.put(u32::MAX)) == Field::FIRST.put(true);
+        let length = halves(first).0 as usize;
+        (is_one && length <= SLOT_BYTES).then(|| Self {
+            words,
+            length,
+            solicited: Field::SOLICITED.is_set(head),
+            asks_verdict: Field::ASKS_VERDICT.is_set(head),
+            receipt: Field::RECEIPT.is_set(head).then_some(halves(second).0),
         })
     }
 }

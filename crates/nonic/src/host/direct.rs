@@ -4,7 +4,7 @@ use nonic_os::access::{Direction, Failure};
 use nonic_os::mappings::Need;
 use nonic_os::span::Spans;
 
-use super::mapped::Right;
+use super::mapped::{Reach, Right};
 use super::outbound::VISIT_BYTES;
 use super::peers::Target;
 use crate::node::Node;
@@ -27,7 +27,7 @@ pub enum Undone {
 }
 
 /// Gives what `target` has published.
-pub fn carry_out(rules: &Rules, outgoing: &Outgoing, target: &Target) -> Result<Intake, Undone> {
+pub fn carry_out(rules: &Rules, outgoing: &Outgoing, target: &mut Target) -> Result<Intake, Undone> {
     let (message, node, owner) = (&outgoing.message, &rules.qp.node, &*target.peer);
     let (epoch, sender) = (owner.arena.vitals.guests.epoch(), rules.sender());
     let intake = target.intake().filter(|intake| intake.hears(&sender)).ok_or(Undone::Changed)?;
@@ -67,6 +67,10 @@ pub fn carry_out(rules: &Rules, outgoing: &Outgoing, target: &Target) -> Result<
             Failure::BadPage if is_intact(node, &memory, direction) => Undone::RemoteBadPage,
             Failure::BadPage => Undone::LocalFault,
         })?;
+    }
+    // With equal MTUs, no length is refused that the key allows.
+    if intake.mtu == sender.mtu && !matches!(message.operation, Operation::Atomic(..)) {
+        target.reaches[direction as usize] = Reach::new(node, &target.peer, epoch, &grant, address);
     }
     Ok(intake)
 }

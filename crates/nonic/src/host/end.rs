@@ -102,10 +102,10 @@ impl End {
     }
 
     /// Spares the other end the ringing, on a promise to keep calling `with_news`.
-    pub fn watch(&self) -> bool {
+    pub fn watch(&self, manner: fn(&Bell, Address)) -> bool {
         let is_attached = self.is_attached.lock();
         if *is_attached {
-            self.bell().watch(self.address);
+            manner(self.bell(), self.address);
         }
         *is_attached
     }

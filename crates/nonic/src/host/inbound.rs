@@ -8,7 +8,7 @@ use nonic_os::ring::Frame;
 use nonic_os::span::{Span, Spans};
 use nonic_proto::{LocalKey, Refusal, RnrRetry};
 
-use super::descriptor::{Carriage, Descriptor};
+use super::descriptor::{Carriage, Descriptor, ShortSend};
 use super::direct;
 use super::end::{End, Role};
 use super::lane::{Lane, Release};
@@ -153,32 +153,45 @@ impl Inbound {
     /// Returns whether frames are left for another turn.
     #[inline]
     fn run_frames(&mut self, rules: &mut Rules, asks_verdict: &mut bool) -> Result<bool, Hitch> {
-        let (mut frames, mut bytes) = (0, 0);
-        while !rules.is_halted()
-            && let Some(frame) = self.lane.ring().frame(self.position)
-        {
-            if frames == TURN_FRAMES || bytes >= TURN_BYTES {
+        let (began, mut bytes) = (self.position, 0);
+        loop {
+            *asks_verdict |= self.take_short_sends(rules, began.wrapping_add(TURN_FRAMES));
+            let Some(frame) = self.lane.ring().frame(self.position).filter(|_| !rules.is_halted()) else {
+                return Ok(false);
+            };
+            if self.position.wrapping_sub(began) == TURN_FRAMES || bytes >= TURN_BYTES {
                 return Ok(true);
             }
-            // Both arms do the same. The compiler makes a far shorter copy for the common case.
-            let (length, asks) = if Descriptor::is_pushed_send(&frame) {
-                self.consume(rules, &frame)?
-            } else {
-                self.consume_any(rules, &frame)?
-            };
-            *asks_verdict |= asks;
-            (frames, bytes) = (frames + 1, bytes + length);
+            let (length, asks) = self.consume(rules, &frame)?;
+            (*asks_verdict, bytes) = (*asks_verdict | asks, bytes + length);
         }
-        Ok(false)
     }
 
-    #[inline(never)]
-    fn consume_any(&mut self, rules: &mut Rules, frame: &Frame) -> Result<(usize, bool), Hitch> {
-        self.consume(rules, frame)
+    /// Runs the plain SENDs that come next, before the position `end`. Returns whether any asked for its verdict.
+    #[inline(always)]
+    fn take_short_sends(&mut self, rules: &mut Rules, end: u32) -> bool {
+        let (ring, source, mut asks_verdict) = (self.lane.ring(), self.lane.terms.sender.qpn, false);
+        if self.stall.is_some() || rules.is_halted() || !rules.qp.transport.is_connected() {
+            return false;
+        }
+        let pass = rules.usual_pass();
+        while self.position != end
+            && let Some(mut send) = ring.frame(self.position).as_ref().and_then(ShortSend::decode)
+            && rules.take_short_send(
+                &pass,
+                source,
+                Span::of_words(&mut send.words).split(send.length).0,
+                send.solicited,
+            )
+        {
+            (self.position, self.receipt) = (self.position.wrapping_add(1), send.receipt);
+            asks_verdict |= send.asks_verdict;
+        }
+        asks_verdict
     }
 
     /// Returns how many bytes the frame moved, and whether it asked for its verdict.
-    #[inline(always)]
+    #[inline(never)]
     fn consume(&mut self, rules: &mut Rules, frame: &Frame) -> Result<(usize, bool), Hitch> {
         let transport = rules.qp.transport;
         let Some(descriptor) = Descriptor::decode(frame) else { return Err(Hitch::Ends(Release::Gone)) };

@@ -9,12 +9,13 @@ use nonic_os::access::{self, Direction, Failure, Visit};
 use nonic_os::ferry::FERRIES;
 use nonic_os::sharing::{self, Epoch, Lapse, SeatNumber, Stay, Views, WordOperation};
 use nonic_os::span::{Span, Spans};
-use nonic_proto::Atomic;
+use nonic_proto::{Atomic, Remote};
 
 use super::outbound::COPIED_BYTES;
-use super::peers::Peer;
+use super::peers::{Peer, Target};
 use crate::node::Node;
 use crate::verbs::key_table::{Grant, Shared};
+use crate::verbs::memo::Memo;
 use crate::verbs::pass::Pass;
 
 /// A copy whose ends are not shared is split only if this much of it is, since each end costs a system call.
@@ -59,11 +60,62 @@ impl Node {
         view.inspect_err(|_| owner.pages.are_usable.store(false, Relaxed)).ok()
     }
 
+    /// A memo of as much of the grant's shared pages as one view holds around `address`.
+    pub fn memo_of_view(&self, owner: &Peer, epoch: Epoch, grant: &Grant, address: usize) -> Option<Memo> {
+        let (shared, reach) = (grant.shared_addresses(), Views::reach_from(address));
+        let part = Some(shared.start.max(reach.start)..shared.end.min(reach.end))
+            .filter(|part| part.contains(&address))?;
+        Some(Memo::new(epoch, grant, part.clone(), self.view(owner, part)?.address()))
+    }
+
     /// Bytes of one of this process's own grants, if they can be had where they cannot be unmapped.
     #[inline]
     pub fn own_view(&self, grant: &Grant, addresses: Range<usize>) -> Option<Span<'_>> {
         let is_shared = grant.shared != Shared::None && grant.shares(addresses.start, addresses.len());
         is_shared.then(|| self.view(&self.host.own, addresses))?
+    }
+}
+
+/// A right that a QP has used, and can use again while its peer's epoch stands.
+#[derive(Default)]
+pub struct Reach {
+    /// Its addresses are those of a view if the memory is mapped, and else the peer's own.
+    memo: Memo,
+    pub is_mapped: bool,
+}
+
+impl Reach {
+    pub fn new(node: &Node, owner: &Peer, epoch: Epoch, grant: &Grant, address: usize) -> Self {
+        let is_mapped = grant.shared != Shared::None && owner.pages.are_usable();
+        let memo = if is_mapped {
+            node.memo_of_view(owner, epoch, grant, address)
+        } else {
+            Some(Memo::of_whole(epoch, grant))
+        };
+        Self { memo: memo.unwrap_or_default(), is_mapped }
+    }
+
+    /// This is one of `target`'s reaches.
+    #[inline(always)]
+    pub fn copy(
+        &self,
+        node: &Node,
+        pass: &Pass,
+        target: &Target,
+        remote: Remote,
+        direction: Direction,
+        local: Span,
+    ) -> Option<()> {
+        let (owner, epoch) = (&*target.peer, self.memo.epoch);
+        // Either way of copying compares the epoch, at the last moment.
+        let address = self.memo.recall(epoch, remote.key.0, remote.address, local.len() as u32)?;
+        let right = Right { owner, grounds: [remote.key.0, target.qpn.get()], epoch, holds: || false };
+        if !self.is_mapped {
+            return right.copy_by_kernel(node, direction, address, &[local]).ok();
+        }
+        // SAFETY: the memo is of a view of this peer's, which lasts as long as the peer.
+        let view = unsafe { Span::new(address, local.len()) };
+        owner.is_alive().then(|| right.copy_mapped(node, pass, direction, view, &[local]).ok())?
     }
 }
 
@@ -96,35 +148,37 @@ impl<'a, F: Fn() -> bool> Right<'a, F> {
         let Some(view) =
             (is_worth_it && !local.may_fault()).then(|| node.view(self.owner, mapped.clone())).flatten()
         else {
-            return self.copy_by_kernel(node, direction, remote.start, local);
+            return self.copy_by_kernel(node, direction, remote.start, local.pieces());
         };
         // A long copy can afford the system call that makes an unmapped page an error, not a crash.
         if remote.len() > COPIED_BYTES as usize && !pass.is_pinned() && !local.are_safe() {
             return Err(Failure::BadPage);
         }
         if is_whole {
-            return self.copy_mapped(node, pass, direction, view, local).or_else(|failure| match failure {
-                Failure::Crowded => self.copy_by_kernel(node, direction, remote.start, local),
-                _ => Err(failure),
+            return self.copy_mapped(node, pass, direction, view, local.pieces()).or_else(|failure| {
+                match failure {
+                    Failure::Crowded => self.copy_by_kernel(node, direction, remote.start, local.pieces()),
+                    _ => Err(failure),
+                }
             });
         }
         let (start, end) = (mapped.start - remote.start, mapped.end - remote.start);
-        self.copy_by_kernel(node, direction, remote.start, &local.part(0..start))?;
-        self.copy_mapped(node, pass, direction, view, &local.part(start..end))?;
-        self.copy_by_kernel(node, direction, mapped.end, &local.part(end..remote.len()))
+        self.copy_by_kernel(node, direction, remote.start, local.part(0..start).pieces())?;
+        self.copy_mapped(node, pass, direction, view, local.part(start..end).pieces())?;
+        self.copy_by_kernel(node, direction, mapped.end, local.part(end..remote.len()).pieces())
     }
 
-    #[inline]
+    #[inline(always)]
     fn copy_mapped(
         &self,
         node: &Node,
         pass: &Pass,
         direction: Direction,
         mut view: Span,
-        local: &Spans,
+        local: &[Span],
     ) -> Result<(), Failure> {
         let mut stay = self.begin_stay(node, pass)?;
-        for piece in local.pieces() {
+        for piece in local {
             let facing;
             (facing, view) = view.split(piece.len());
             let (to, from) = if direction == Direction::Write { (facing, *piece) } else { (*piece, facing) };
@@ -138,7 +192,7 @@ impl<'a, F: Fn() -> bool> Right<'a, F> {
         node: &Node,
         direction: Direction,
         address: usize,
-        local: &Spans,
+        local: &[Span],
     ) -> Result<(), Failure> {
         if !self.owner.allows_visits() {
             return Err(Failure::Denied);
@@ -150,7 +204,7 @@ impl<'a, F: Fn() -> bool> Right<'a, F> {
         // While the epoch stands, so does the right.
         let stands =
             || vitals.pulse.thread().filter(|_| vitals.guests.epoch() == self.epoch || (self.holds)());
-        let copied = vitals.visits.copy(visit, local.pieces(), stands);
+        let copied = vitals.visits.copy(visit, local, stands);
         copied.inspect_err(|failure| _ = (*failure == Failure::Denied).then(|| self.owner.stop_visiting()))
     }
 
@@ -169,8 +223,9 @@ impl<'a, F: Fn() -> bool> Right<'a, F> {
     #[inline(always)]
     fn begin_stay(&self, node: &Node, pass: &Pass) -> Result<Stay<'a>, Failure> {
         let (pages, guests) = (&self.owner.pages, &self.owner.arena.vitals.guests);
-        let seat =
-            pages.seats[pass.number()].get_or_init(|| guests.take_seat(node.id.0)).ok_or(Failure::Crowded)?;
+        let seat = pages.seats[pass.number() % FERRIES]
+            .get_or_init(|| guests.take_seat(node.id.0))
+            .ok_or(Failure::Crowded)?;
         let thread = pages.knows_our_threads.then(|| access::cached_tid(node.id.0));
         Ok(guests.begin_stay(seat, thread, self.grounds, self.epoch))
     }

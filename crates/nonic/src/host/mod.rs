@@ -25,6 +25,7 @@ mod transmitter;
 use std::sync::Arc;
 
 use nonic_agent::messages::ProcessId;
+use nonic_os::access::Direction;
 use nonic_os::segment::Segment;
 use nonic_proto::Qpn;
 
@@ -42,8 +43,10 @@ use self::transmitter::Transmitter;
 use crate::error::Result;
 use crate::verbs::qp::QpCore;
 use crate::verbs::qp::attributes::Attributes;
+use crate::verbs::qp::express::Express;
 use crate::verbs::qp::intake::Intake;
 use crate::verbs::qp::rules::Rules;
+use crate::verbs::work::Operation;
 
 /// The link's state for the whole process.
 pub struct Host {
@@ -85,6 +88,7 @@ impl HostLink {
     pub fn publish(&mut self, rules: &mut Rules, before: Option<Intake>, has_moved: bool) {
         let (qp, now) = (rules.qp, rules.intake().copied());
         qp.node.arena().publish(qp.index, now);
+        self.transmitter.forget_reaches();
         if before.is_some_and(|before| has_moved || now.is_none_or(|now| !now.access.contains(before.access)))
         {
             qp.node.end_visits(qp.qpn.get());
@@ -97,8 +101,36 @@ impl HostLink {
 
     #[inline]
     pub fn transmit(&mut self, rules: &mut Rules) {
-        let receipt = self.inbound.current().and_then(|(_, inbound)| inbound.verdict_so_far());
-        self.transmitter.transmit(rules, receipt);
+        if rules.has_unissued() || rules.is_draining() || self.transmitter.is_waiting() {
+            let receipt = self.receipt();
+            self.transmitter.transmit(rules, receipt);
+        }
+    }
+
+    /// Gives none if the request must be queued.
+    #[inline(always)]
+    pub fn express(&mut self, rules: &mut Rules, express: &Express) -> Option<()> {
+        match express.message.operation {
+            Operation::Write(remote, None) => {
+                self.transmitter.repeat(rules, express, remote, Direction::Write)
+            }
+            Operation::Read(remote) => self.transmitter.repeat(rules, express, remote, Direction::Read),
+            _ => {
+                let receipt = self.receipt();
+                self.transmitter.push(rules, express, receipt)
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn receipt(&mut self) -> Option<u32> {
+        self.inbound.current().and_then(|(_, inbound)| inbound.verdict_so_far())
+    }
+
+    /// Whether a message is waiting for a receive. Only a reliable QP's can, and that has one lane.
+    #[inline(always)]
+    pub fn is_stalled(&mut self) -> bool {
+        self.inbound.current().is_some_and(|(_, inbound)| inbound.is_stalled())
     }
 
     /// One of the QP's own lanes has a verdict.
@@ -110,9 +142,8 @@ impl HostLink {
 
     #[inline]
     pub fn receive_posted(&mut self, rules: &mut Rules) {
-        // Only a reliable QP waits for receives, and it has one lane.
-        if let Some((source, inbound)) = self.inbound.current()
-            && inbound.is_stalled()
+        if self.is_stalled()
+            && let Some((source, _)) = self.inbound.current()
         {
             self.receive(source, rules);
         }

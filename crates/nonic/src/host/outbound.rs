@@ -1,10 +1,10 @@
 //! The requester's end of a lane: cutting requests into frames, and collecting the verdicts.
 
-use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use nonic_os::deque::Deque;
 use nonic_os::room::Room;
 use nonic_os::span::{Span, Spans};
 use nonic_proto::{Srqn, Transport};
@@ -18,6 +18,7 @@ use super::receipt::Habit;
 use crate::node::Node;
 use crate::verbs::completion::Status;
 use crate::verbs::grh::{self, GRH_BYTES};
+use crate::verbs::qp::express::Express;
 use crate::verbs::qp::intake::Intake;
 use crate::verbs::qp::requester::Outgoing;
 use crate::verbs::qp::responder::{Datagram, Part};
@@ -46,7 +47,7 @@ pub struct Outbound {
     end: Arc<End>,
     room: Room,
     /// Frames with no verdict yet, oldest first.
-    in_flight: VecDeque<Sent>,
+    in_flight: Deque<Sent>,
     /// How many there may be. A lane that has been cut takes no more.
     most_in_flight: usize,
     /// The position of the first of them.
@@ -59,10 +60,12 @@ pub struct Outbound {
     habit: Habit,
 }
 
+/// Its ranges are each a start and an end.
+#[derive(Clone, Copy)]
 struct Sent {
-    room: Range<u32>,
+    room: [u32; 2],
     /// The bytes of a READ or an atomic that come back with the verdict.
-    fetches: Range<u32>,
+    fetches: [u32; 2],
     ends_request: bool,
     asks_verdict: bool,
 }
@@ -130,7 +133,7 @@ impl Outbound {
             lane,
             responder: responder.clone(),
             end,
-            in_flight: VecDeque::new(),
+            in_flight: Deque::default(),
             collected: 0,
             asking: 0,
             is_waiting: false,
@@ -181,16 +184,22 @@ impl Outbound {
         self.note();
     }
 
-    /// Sends a connected QP's two-sided message that fits a slot. This is `send` with no choices left.
+    /// Starts fetching the next slot, if it is free.
     #[inline(always)]
-    pub fn push(&mut self, rules: &Rules, outgoing: &Outgoing, receipt: Option<u32>) -> Result<(), Snag> {
-        self.check_slot()?;
-        self.lane.ring().prepare(self.collected.wrapping_add(self.in_flight.len() as u32));
-        let (range, mut words) = (0..outgoing.message.length, [0; 4]);
-        gather(rules, outgoing, range.clone(), Span::of_words(&mut words))?;
-        let cargo = Cargo { range, carriage: Carriage::Slot(words), room: 0..0 };
-        self.send_part(rules, outgoing, cargo, false, receipt);
-        Ok(())
+    pub fn prepare_slot(&self) -> Option<()> {
+        self.check_slot().ok().map(|()| self.lane.ring().prepare(self.next_position()))
+    }
+
+    /// Fills the slot that has been prepared with a whole two-sided message.
+    #[inline(always)]
+    pub fn push(&mut self, rules: &Rules, express: &Express, words: [u64; 4], receipt: Option<u32>) {
+        let cargo = Cargo { range: 0..express.message.length, carriage: Carriage::Slot(words), room: 0..0 };
+        self.send_part(rules, (express.message, express.is_signaled()), cargo, false, receipt);
+    }
+
+    #[inline(always)]
+    fn next_position(&self) -> u32 {
+        self.collected.wrapping_add(self.in_flight.len() as u32)
     }
 
     /// Sends what is left of a connected QP's request, or as much as there is room for.
@@ -206,7 +215,13 @@ impl Outbound {
             self.check_slot()?;
             let cargo = self.load(rules, outgoing, cursor.offset..outgoing.message.length, may_pull)?;
             cursor.offset = cargo.range.end;
-            self.send_part(rules, outgoing, cargo, cursor.met_bad_page, receipt);
+            self.send_part(
+                rules,
+                (outgoing.message, outgoing.is_signaled),
+                cargo,
+                cursor.met_bad_page,
+                receipt,
+            );
             if cursor.offset == outgoing.message.length {
                 return Ok(());
             }
@@ -217,18 +232,18 @@ impl Outbound {
     fn send_part(
         &mut self,
         rules: &Rules,
-        outgoing: &Outgoing,
+        (message, is_signaled): (Message, bool),
         cargo: Cargo,
         met_bad_page: bool,
         receipt: Option<u32>,
     ) {
-        let (Cargo { range, carriage, room }, message) = (cargo, outgoing.message);
+        let Cargo { range, carriage, room } = cargo;
         let part = Part { message, is_first: range.start == 0, range, datagram: None };
         let (ends_request, fetches) = (part.is_last(), message.operation.fetches());
-        let asks_verdict = fetches || ends_request && outgoing.is_signaled;
+        let asks_verdict = fetches || ends_request && is_signaled;
         let sent = Sent {
-            room,
-            fetches: if fetches { part.range.clone() } else { 0..0 },
+            room: [room.start, room.end],
+            fetches: if fetches { [part.range.start, part.range.end] } else { [0; 2] },
             ends_request,
             asks_verdict,
         };
@@ -317,7 +332,10 @@ impl Outbound {
             met_bad_page: false,
             receipt: None,
         };
-        self.publish(&descriptor, Sent { room, fetches: 0..0, ends_request: false, asks_verdict: false });
+        self.publish(
+            &descriptor,
+            Sent { room: [room.start, room.end], fetches: [0; 2], ends_request: false, asks_verdict: false },
+        );
         Ok(())
     }
 
@@ -329,7 +347,7 @@ impl Outbound {
     #[inline(always)]
     fn publish(&mut self, descriptor: &Descriptor, sent: Sent) {
         let ring = self.lane.ring();
-        ring.publish(self.collected.wrapping_add(self.in_flight.len() as u32), &descriptor.encode());
+        ring.publish(self.next_position(), &descriptor.encode());
         self.asking += u32::from(sent.asks_verdict);
         self.in_flight.push_back(sent);
         self.note();
@@ -376,6 +394,8 @@ impl Outbound {
         {
             self.settle(rules, &sent);
             self.collected = self.collected.wrapping_add(1);
+        }
+        if self.collected != before {
             self.full_since = None;
             self.end.moment.end();
         }
@@ -385,11 +405,12 @@ impl Outbound {
 
     #[inline]
     fn settle(&mut self, rules: &mut Rules, sent: &Sent) {
-        if !sent.fetches.is_empty() && self.bring_home(rules, sent).is_none() {
+        let [room, fetches] = [sent.room, sent.fetches].map(|[start, end]| start..end);
+        if !fetches.is_empty() && self.bring_home(rules, room.clone(), fetches).is_none() {
             return rules.fail_oldest(Status::LocalProtection);
         }
-        if !sent.room.is_empty() {
-            self.room.give_back(&sent.room);
+        if !room.is_empty() {
+            self.room.give_back(&room);
         }
         self.asking -= u32::from(sent.asks_verdict);
         if sent.ends_request {
@@ -399,15 +420,12 @@ impl Outbound {
 
     /// Copies what a READ or an atomic fetched into its request's memory.
     #[inline(never)]
-    fn bring_home(&self, rules: &Rules, sent: &Sent) -> Option<()> {
+    fn bring_home(&self, rules: &Rules, room: Range<u32>, fetches: Range<u32>) -> Option<()> {
         let mut answer = self.lane.ring().answer(self.collected).to_ne_bytes();
-        let fetched = if sent.room.is_empty() {
-            Span::of(&mut answer)
-        } else {
-            self.lane.room(sent.room.start, sent.room.len())
-        };
+        let fetched =
+            if room.is_empty() { Span::of(&mut answer) } else { self.lane.room(room.start, room.len()) };
         let (pass, mut memory) = (rules.qp.node.pass(), Spans::new());
-        rules.local_memory(&pass, &rules.oldest()?, sent.fetches.clone(), &mut memory)?;
+        rules.local_memory(&pass, &rules.oldest()?, fetches, &mut memory)?;
         memory.are_safe().then(|| memory.scatter_from(fetched))?
     }
 

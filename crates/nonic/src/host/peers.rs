@@ -14,7 +14,7 @@ use nonic_os::sync::Mutex;
 use nonic_proto::{Qpn, Slot};
 
 use super::Arena;
-use super::mapped::PeerPages;
+use super::mapped::{PeerPages, Reach};
 use crate::error::{Error, Result};
 use crate::node::Node;
 use crate::verbs::qp::intake::Intake;
@@ -58,6 +58,8 @@ pub struct Target {
     pub peer: Arc<Peer>,
     pub qpn: Qpn,
     index: u32,
+    /// By direction, what the last direct copy found.
+    pub reaches: [Reach; 2],
 }
 
 impl Target {
@@ -107,7 +109,12 @@ impl Peers {
     fn known_target(&self, qpn: Qpn) -> Option<Target> {
         let known = self.known.lock();
         let (peer, nth) = known.by_slot.get(&qpn.slot()).filter(|(peer, _)| peer.is_alive())?;
-        Some(Target { peer: peer.clone(), qpn, index: nth * Slot::QPS + qpn.place_in_slot() })
+        Some(Target {
+            peer: peer.clone(),
+            qpn,
+            index: nth * Slot::QPS + qpn.place_in_slot(),
+            reaches: Default::default(),
+        })
     }
 
     fn known_process(&self, id: ProcessId) -> Option<Arc<Peer>> {

@@ -12,7 +12,7 @@ use std::sync::{Arc, Weak};
 use nonic_os::biased::BiasedMutex;
 use nonic_os::ready;
 use nonic_os::sync::Mutex;
-use nonic_os::wake::{Address, Watch};
+use nonic_os::wake::{Address, Bell, Watch};
 use nonic_proto::IdPool;
 
 use super::end::End;
@@ -20,6 +20,9 @@ use crate::error::Result;
 use crate::node::Node;
 
 const MOST_WATCHED: usize = 16;
+
+/// A lane that has had news this often is worth the system call that it will take to stop watching it.
+const WAIVE_AFTER: u32 = 256;
 
 // These count polls.
 const LEASE_AFTER: u32 = 32;
@@ -54,9 +57,15 @@ struct State {
     streak_began: u32,
     /// How many polls in a row have found nothing.
     idle: u32,
-    /// Each with the count of polls when it last had news.
-    watched: Vec<(Arc<End>, u32)>,
+    watched: Vec<Watched>,
     rang: Vec<Arc<End>>,
+}
+
+struct Watched {
+    end: Arc<End>,
+    /// The count of polls when it last had news.
+    last_news: u32,
+    times_with_news: u32,
 }
 
 struct Members {
@@ -120,10 +129,13 @@ impl Poller {
     fn serve(&self, state: &mut State) -> bool {
         let now = self.polls.load(Relaxed);
         let mut is_busy = false;
-        for (end, last_news) in &mut state.watched {
+        for Watched { end, last_news, times_with_news } in &mut state.watched {
             if let Some(with_news) = end.with_news() {
                 with_news.serve();
-                (is_busy, *last_news) = (true, now);
+                (is_busy, *last_news, *times_with_news) = (true, now, times_with_news.wrapping_add(1));
+                if *times_with_news == WAIVE_AFTER {
+                    end.watch(Bell::waive);
+                }
             }
         }
         if now.is_multiple_of(UNWATCH_AFTER) {
@@ -138,8 +150,8 @@ impl Poller {
 
     #[cold]
     fn unwatch_quiet(state: &mut State, now: u32) {
-        let is_quiet = |(_, last_news): &mut (Arc<End>, u32)| now.wrapping_sub(*last_news) >= UNWATCH_AFTER;
-        state.watched.extract_if(.., is_quiet).for_each(|(end, _)| end.unwatch());
+        let is_quiet = |watched: &mut Watched| now.wrapping_sub(watched.last_news) >= UNWATCH_AFTER;
+        state.watched.extract_if(.., is_quiet).for_each(|watched| watched.end.unwatch());
     }
 
     #[inline(never)]
@@ -153,10 +165,10 @@ impl Poller {
             end.serve();
             let has_place = state.is_leased && state.watched.len() < MOST_WATCHED;
             if has_place
-                && !state.watched.iter().any(|(watched, _)| Arc::ptr_eq(watched, &end))
-                && end.watch()
+                && !state.watched.iter().any(|watched| Arc::ptr_eq(&watched.end, &end))
+                && end.watch(Bell::watch)
             {
-                state.watched.push((end, self.polls.load(Relaxed)));
+                state.watched.push(Watched { end, last_news: self.polls.load(Relaxed), times_with_news: 0 });
             }
         }
     }
@@ -187,7 +199,7 @@ impl Poller {
                 .retain(|other| is_self(other) || other.upgrade().is_some_and(|other| other.help()));
         });
         if idle == YIELD_EVERY {
-            self.state.lock().watched.iter().for_each(|(end, _)| end.nudge());
+            self.state.lock().watched.iter().for_each(|watched| watched.end.nudge());
         }
         // Whoever this thread is waiting for may need its core.
         if idle.is_multiple_of(YIELD_EVERY) {
@@ -221,7 +233,7 @@ impl Poller {
         if std::mem::take(&mut state.is_leased) {
             self.watch().end_lease();
             self.node.host.pollers.record_lease_end(self);
-            state.watched.drain(..).for_each(|(end, _)| end.unwatch());
+            state.watched.drain(..).for_each(|watched| watched.end.unwatch());
             self.serve_ready(&mut state);
         }
     }

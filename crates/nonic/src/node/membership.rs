@@ -30,7 +30,7 @@ impl Membership {
     /// Joins the fabric, and starts its agent if it has none.
     pub fn join(settings: &Settings) -> Result<Arc<Self>> {
         settings.check_net()?;
-        nonic_os::biased::enable();
+        nonic_os::barrier::enable();
         let (file, arena) = Arena::create()?;
         let seed = nonic_os::random().map_err(Error::os("get random bytes"))?;
         let (hand_over, service) = start_service(&arena, (!settings.two_copy.0).then_some(seed))?;
@@ -47,6 +47,7 @@ impl Membership {
         let node = Arc::new(Node {
             origin: Origin::here(),
             id: process,
+            arena: arena.hold(0, 1),
             wire: port.is_on_network.then(|| Wire::open(&client, port)).transpose()?,
             agent: client,
             subnet: Subnet::new(layout),

@@ -16,6 +16,7 @@ use nonic_agent::messages::ProcessId;
 use nonic_os::Errno;
 use nonic_os::fork::Origin;
 use nonic_os::mappings::Mappings;
+use nonic_os::segment::Held;
 
 pub use self::device::{Device, HasListeners};
 use self::ids::Ids;
@@ -41,6 +42,8 @@ use crate::wire::Wire;
 pub struct Node {
     origin: Origin,
     pub id: ProcessId,
+    /// The data path finds it here in one step.
+    arena: Held<Arena>,
     pub agent: Client,
     subnet: Subnet,
     subscriptions: Subscriptions,
@@ -64,7 +67,7 @@ pub struct Node {
 impl Node {
     #[inline]
     pub fn arena(&self) -> &Arena {
-        &self.host.own.arena
+        self.arena.first()
     }
 
     /// A forked child shares its parent's arena and descriptors, but has none of its threads. So

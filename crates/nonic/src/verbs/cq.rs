@@ -274,10 +274,32 @@ impl CqCore {
 
     /// If there is a `hold`, an event that the entry raises goes there and not to the channel.
     #[inline(always)]
-    pub fn push(&self, mut entry: Entry, hold: Option<&mut HeldEvent>) -> std::result::Result<(), Overrun> {
+    pub fn push(&self, entry: Entry, hold: Option<&mut HeldEvent>) -> std::result::Result<(), Overrun> {
+        self.push_onto(&mut self.queue.lock(), entry, hold)
+    }
+
+    #[inline(always)]
+    pub fn push_all(
+        &self,
+        entries: impl Iterator<Item = Entry>,
+        mut hold: Option<&mut HeldEvent>,
+    ) -> std::result::Result<(), Overrun> {
         let mut queue = self.queue.lock();
+        for entry in entries {
+            self.push_onto(&mut queue, entry, hold.as_deref_mut())?;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn push_onto(
+        &self,
+        queue: &mut Queue,
+        mut entry: Entry,
+        hold: Option<&mut HeldEvent>,
+    ) -> std::result::Result<(), Overrun> {
         if queue.is_overrun || queue.entries.len() >= queue.capacity {
-            self.overflow(&mut queue)?;
+            self.overflow(queue)?;
         }
         let wanted_by = if entry.solicited || entry.completion.status != Status::Success {
             Arm::Solicited
@@ -292,7 +314,7 @@ impl CqCore {
         if queue.armed >= Some(wanted_by) {
             match hold {
                 Some(held) => *held = Some(held.map_or(wanted_by, |earlier| earlier.min(wanted_by))),
-                None => self.announce_in_time(&mut queue),
+                None => self.announce_in_time(queue),
             }
         }
         Ok(())

@@ -293,6 +293,7 @@ impl Node {
 
     fn revoke_key(&self, key: u32) {
         self.arena().keys.withdraw(key);
+        self.arena().vitals.guests.move_epoch();
         self.gates.pass_through_all();
         self.end_visits(key);
     }

@@ -8,6 +8,7 @@ pub mod domain;
 pub mod grh;
 pub mod key_table;
 pub mod keys;
+pub mod memo;
 pub mod memory;
 pub mod multicast;
 pub mod pass;

@@ -9,9 +9,11 @@ use nonic_os::biased::{BiasedGuard, BiasedMutex};
 use nonic_os::ferry::{FERRIES, Ferries};
 use nonic_os::span::{Span, Spans};
 use nonic_os::sync::Padded;
+use nonic_os::this_thread;
 
 use super::context::PdNumber;
 use super::key_table::{Access, Claim};
+use super::memo::Memo;
 use super::work::Sge;
 use crate::error::{Error, Result};
 use crate::node::Node;
@@ -67,9 +69,48 @@ impl Node {
     /// Lets this thread touch registered memory. It must hold no other pass, and revoke nothing meanwhile.
     #[inline]
     pub fn pass(&self) -> Pass<'_> {
-        thread_local!(static GATE: usize = THREADS.fetch_add(1, SeqCst) % FERRIES);
-        Pass { node: self, gate: self.gates.gates[GATE.with(|gate| *gate)].lock(), is_pinned: None }
+        self.pass_at(own_gate())
     }
+
+    /// The same, with no look at the thread's own variables if it is the one that came last.
+    #[inline(always)]
+    pub fn pass_by(&self, usual: &mut UsualGate) -> Pass<'_> {
+        if usual.thread != this_thread() {
+            *usual = UsualGate { thread: this_thread(), gate: own_gate() };
+        }
+        self.pass_at(usual.gate)
+    }
+
+    #[inline(always)]
+    fn pass_at(&self, gate: usize) -> Pass<'_> {
+        Pass { node: self, gate: self.gates.gates[gate % FERRIES].lock(), is_pinned: None }
+    }
+
+    /// Fills in the memo, if the claim is good and is for memory of a kind that is remembered.
+    #[cold]
+    fn memorise(&self, memo: &mut Memo, claim: Claim, pinned: bool) -> Option<usize> {
+        let epoch = self.arena().vitals.guests.epoch();
+        let (address, grant) =
+            self.arena().keys.locate(claim).filter(|(_, grant)| !grant.access.contains(Access::ON_DEMAND))?;
+        *memo = if pinned {
+            self.memo_of_view(&self.host.own, epoch, &grant, address)?
+        } else {
+            Memo::of_whole(epoch, &grant)
+        };
+        memo.recall(epoch, claim.key, claim.iova, claim.length as u32)
+    }
+}
+
+#[derive(Default)]
+pub struct UsualGate {
+    thread: u64,
+    gate: usize,
+}
+
+#[inline]
+fn own_gate() -> usize {
+    thread_local!(static GATE: usize = THREADS.fetch_add(1, SeqCst));
+    GATE.with(|gate| *gate)
 }
 
 /// While this lives, no revocation of this process's keys returns.
@@ -96,6 +137,29 @@ impl Pass<'_> {
     #[inline]
     pub fn is_pinned(&self) -> bool {
         self.is_pinned.as_ref().is_some_and(Cell::get)
+    }
+
+    /// One piece of memory that can simply be copied. `memo` is only ever used with these last three values.
+    #[inline(always)]
+    pub fn recall(
+        &self,
+        memo: &mut Memo,
+        sge: Sge,
+        pd: PdNumber,
+        access: Access,
+        pinned: bool,
+    ) -> Option<Span<'_>> {
+        let (key, iova) = (sge.key.0, sge.address);
+        let address = match memo.recall(self.node.arena().vitals.guests.epoch(), key, iova, sge.length) {
+            Some(address) => address,
+            None => self.node.memorise(
+                memo,
+                Claim { key, pd, through: None, access, iova, length: sge.length.into() },
+                pinned,
+            )?,
+        };
+        // SAFETY: the key has not been revoked, as that moves the epoch and then waits for this pass.
+        Some(unsafe { Span::new(address, sge.length as usize) })
     }
 
     /// Adds the claimed bytes to `spans`, if the claim is good.

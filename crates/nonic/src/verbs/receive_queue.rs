@@ -33,7 +33,7 @@ impl ReceiveQueue {
         self.requests.len()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn post(&mut self, id: u64, sges: &[Sge]) -> Result<()> {
         require(sges.len() <= self.max_sges as usize, "the request has more SGEs than the queue allows")?;
         if self.requests.len() >= self.depth as usize {
@@ -49,14 +49,19 @@ impl ReceiveQueue {
     }
 
     /// Removes the oldest request, leaving its pieces in `sges`.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, sges: &mut Vec<Sge>) -> Option<u64> {
         let posted = self.requests.pop_front()?;
         sges.clear();
         sges.push(posted.first_sge);
         if posted.further_sges > 0 {
-            sges.extend(self.further_sges.drain(..posted.further_sges));
+            self.take_further(posted.further_sges, sges);
         }
         Some(posted.id)
+    }
+
+    #[inline(never)]
+    fn take_further(&mut self, count: usize, sges: &mut Vec<Sge>) {
+        sges.extend(self.further_sges.drain(..count));
     }
 }

@@ -114,7 +114,8 @@ impl Draft {
         } else {
             &self.sges[data.clone()]
         };
-        // SAFETY: an inline request names only this draft's own bytes.
-        Ok(unsafe { batch.push(&SendRequest { id, work, flags, sges, destination: destination.as_ref() }) }?)
+        let request = SendRequest { id, work, flags, sges, destination: destination.as_ref() };
+        // SAFETY: an inline request names only this draft's own bytes. One that is alone is never taken back.
+        Ok(unsafe { if self.requests.len() == 1 { batch.post(&request) } else { batch.push(&request) } }?)
     }
 }

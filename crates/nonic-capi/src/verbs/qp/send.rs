@@ -21,16 +21,50 @@ data_path_slot!(
             let transport = qp.options().transport;
             let mut batch = qp.sends().inspect_err(|_| work_list::blame(first, bad))?;
             work_list::post_each(first, bad, |request| {
-                push(&mut batch, request, transport).map(|()| request.next)
+                if !try_express(&mut batch, request) {
+                    push(&mut batch, request, transport)?;
+                }
+                Ok(request.next)
             })
         }
     }
 );
 
+/// The commonest operations each get a copy of the short way, with its choices made by the compiler.
+///
+/// # Safety
+///
+/// As for [`push`].
+#[inline(always)]
+unsafe fn try_express(batch: &mut SendBatch, request: &ibv_send_wr) -> bool {
+    // SAFETY: the caller's promise. Any bytes are a valid remote range.
+    unsafe {
+        let (Ok(flags), 1, Ok(sges)) =
+            (send_flags(request.send_flags), request.num_sge, work_list::sges(request.sg_list, 1))
+        else {
+            return false;
+        };
+        let range = || remote(request.wr.rdma.rkey, request.wr.rdma.remote_addr);
+        let of = |operation| SendRequest {
+            id: request.wr_id,
+            work: Work::Transfer(operation),
+            flags,
+            sges,
+            destination: None,
+        };
+        match request.opcode {
+            IBV_WR_SEND => batch.try_express(&of(Operation::Send(None))),
+            IBV_WR_RDMA_WRITE => batch.try_express(&of(Operation::Write(range(), None))),
+            IBV_WR_RDMA_READ => batch.try_express(&of(Operation::Read(range()))),
+            _ => false,
+        }
+    }
+}
+
 /// # Safety
 ///
 /// What the request points to is live, and so is the memory that it names if it is inline.
-#[inline]
+#[inline(never)]
 unsafe fn push(batch: &mut SendBatch, request: &ibv_send_wr, transport: Transport) -> Result<(), Errno> {
     let flags = send_flags(request.send_flags)?;
     // SAFETY: the caller's promise. Each member of the union is read only where it applies.
@@ -47,7 +81,7 @@ unsafe fn push(batch: &mut SendBatch, request: &ibv_send_wr, transport: Transpor
             None
         };
         batch.aim_at(Srqn(Qpn::truncate(request.qp_type)));
-        Ok(batch.push(&SendRequest { id: request.wr_id, work, flags, sges, destination })?)
+        Ok(batch.post(&SendRequest { id: request.wr_id, work, flags, sges, destination })?)
     }
 }
 

@@ -23,22 +23,6 @@ use crate::verbs::work::{Message, Operation, Remote};
 const FOLLOWING_BYTES: u32 = 4096;
 
 impl Transmitter {
-    /// The short way for a small two-sided message, which needs no choice made. Returns whether it went.
-    #[inline(always)]
-    pub(super) fn push(&mut self, rules: &mut Rules, outgoing: &Outgoing) -> bool {
-        let message = &outgoing.message;
-        let suits = message.length as usize <= SLOT_BYTES
-            && message.operation.takes_receive()
-            && outgoing.srq == self.srq;
-        let lane = self.lanes.current().filter(|_| suits && rules.qp.transport.is_connected());
-        let has_gone = lane.is_some_and(|(_, lane)| lane.push(rules, outgoing, self.receipt).is_ok());
-        if has_gone {
-            rules.issue(outgoing);
-            self.cursor = Cursor::default();
-        }
-        has_gone
-    }
-
     #[inline]
     pub(super) fn send_connected(&mut self, rules: &mut Rules, outgoing: &Outgoing) -> Step {
         let message = outgoing.message;
@@ -85,7 +69,7 @@ impl Transmitter {
         }
         let outcome = self
             .target
-            .as_ref()
+            .as_mut()
             .ok_or(Undone::Changed)
             .and_then(|target| direct::carry_out(rules, outgoing, target));
         match outcome {

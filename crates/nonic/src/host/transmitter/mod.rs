@@ -2,6 +2,7 @@
 
 mod connected;
 mod datagram;
+mod express;
 mod xrc;
 
 use std::sync::Arc;
@@ -70,20 +71,15 @@ impl Transmitter {
         Ok(())
     }
 
-    /// `receipt` is for any frames that go to a connected peer.
     #[inline]
-    pub fn transmit(&mut self, rules: &mut Rules, receipt: Option<u32>) {
-        self.receipt = receipt;
-        while let Some(outgoing) = rules.next_outgoing()
-            && self.push(rules, &outgoing)
-        {}
-        if rules.has_unissued() || rules.is_draining() || self.waiting_on.is_some() {
-            self.transmit_any(rules);
-        }
+    pub fn is_waiting(&self) -> bool {
+        self.waiting_on.is_some()
     }
 
+    /// `receipt` is for any frames that go to a connected peer.
     #[inline(never)]
-    fn transmit_any(&mut self, rules: &mut Rules) {
+    pub fn transmit(&mut self, rules: &mut Rules, receipt: Option<u32>) {
+        self.receipt = receipt;
         loop {
             while let Some(outgoing) = rules.next_outgoing()
                 && self.advance(rules, &outgoing) == Step::Moved

@@ -234,18 +234,29 @@ impl Locked {
     #[inline]
     pub fn drive(&mut self, qp: &Arc<QpCore>, work: impl FnOnce(&mut QpLink, &mut Rules)) {
         work(&mut self.link, &mut Rules { qp, queues: &mut self.queues });
-        if self.queues.is_halted() || self.queues.attributes.state != State::Rts {
+        if self.queues.is_halted() || !matches!(self.queues.attributes.state, State::Rtr | State::Rts) {
             self.settle(qp);
         }
     }
 
     #[inline(never)]
-    fn settle(&mut self, qp: &Arc<QpCore>) {
+    pub(super) fn transmit(&mut self, qp: &Arc<QpCore>) {
+        self.drive(qp, |link, rules| link.transmit(rules));
+    }
+
+    #[inline(never)]
+    pub(super) fn receive_posted(&mut self, qp: &Arc<QpCore>) {
+        self.drive(qp, |link, rules| link.host.receive_posted(rules));
+    }
+
+    #[inline(never)]
+    pub(super) fn settle(&mut self, qp: &Arc<QpCore>) {
         if self.queues.is_halted() {
             let is_send_side = !qp.transport.is_reliable() && self.queues.has_only_send_fault();
             if is_send_side {
                 self.link.stop_sending(qp);
-                self.queues.attributes.state = State::Sqe;
+                (self.queues.attributes.state, self.queues.placement.is_open_to_express) =
+                    (State::Sqe, false);
             } else {
                 self.fail(qp);
             }
@@ -272,7 +283,7 @@ impl Locked {
         if std::mem::replace(&mut rules.queues.attributes.state, State::Error) == State::Error {
             return rules.flush();
         }
-        rules.queues.intake = None;
+        (rules.queues.intake, rules.queues.placement.is_open_to_express) = (None, false);
         // The connection manager picks new PSNs each time.
         let parting = if self.connection.is_some() { Parting::LeavesLastWord } else { Parting::Silent };
         self.link.stop(&mut rules, parting);

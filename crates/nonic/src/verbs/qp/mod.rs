@@ -2,6 +2,7 @@
 
 pub mod attributes;
 mod core;
+pub mod express;
 pub mod intake;
 pub mod pacing;
 mod placement;
@@ -20,7 +21,7 @@ use nonic_proto::{Gid, Lid, Qpn, Srqn, Transport};
 use self::attributes::{Attributes, Change, State};
 use self::core::Locked;
 pub(crate) use self::core::{Author, QpCore, QpSerial};
-use self::rules::Stores;
+use self::rules::{Rules, Stores};
 use super::context::{Cookie, Pd};
 use super::cq::Cq;
 use super::domain::Resource;
@@ -71,6 +72,7 @@ pub struct QpOptions {
 pub struct Qp {
     core: Arc<QpCore>,
     options: QpOptions,
+    has_connected_receives: bool,
     _pd: Arc<Pd>,
 }
 
@@ -99,7 +101,9 @@ impl Qp {
         );
         let core =
             pd.node().add_qp(|number| QpCore::new(pd, &options, std::mem::take(&mut stores), number))?;
-        Ok(Self { core, options, _pd: pd.clone() })
+        let has_connected_receives =
+            matches!(options.transport, Transport::Rc | Transport::Uc) && options.srq.is_none();
+        Ok(Self { core, options, has_connected_receives, _pd: pd.clone() })
     }
 
     pub fn number(&self) -> Qpn {
@@ -155,21 +159,31 @@ impl Qp {
         Ok(SendBatch { qp: &self.core, locked: self.core.lock(), pushed: 0, srq: Srqn::default() })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn post_receive(&self, id: u64, sges: &[Sge]) -> Result<()> {
         self.core.node.check_not_inherited()?;
+        if !self.has_connected_receives {
+            self.prepare_for_receive()?;
+        }
+        let mut locked = self.core.lock();
+        let state = locked.queues.attributes.state;
+        require(state != State::Reset, "a QP in RESET takes no receives")?;
+        locked.queues.receives.post(id, sges)?;
+        if locked.link.host.is_stalled() || state == State::Error {
+            locked.receive_posted(&self.core);
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn prepare_for_receive(&self) -> Result<()> {
         require(self.core.srq.is_none(), "the QP takes its receives from an SRQ")?;
         require(self.core.transport != Transport::Xrc, "an XRC sender takes no receives")?;
-        let mut locked = self.core.lock();
-        if self.core.transport == Transport::Ud && locked.queues.receives.len() == 0 {
+        if self.core.lock().queues.receives.len() == 0 {
             // Datagrams that came while no receive was posted are lost, as they are on an adapter.
-            drop(locked);
             self.core.node.take_offers();
-            locked = self.core.lock_caught_up();
+            drop(self.core.lock_caught_up());
         }
-        require(locked.queues.attributes.state != State::Reset, "a QP in RESET takes no receives")?;
-        locked.queues.receives.post(id, sges)?;
-        locked.drive(&self.core, |link, rules| link.host.receive_posted(rules));
         Ok(())
     }
 
@@ -222,6 +236,35 @@ impl SendBatch<'_> {
         Ok(())
     }
 
+    /// Like `push`, but the request may start before this returns, so the batch can no longer be aborted.
+    ///
+    /// # Safety
+    ///
+    /// As for `push`.
+    #[inline(always)]
+    pub unsafe fn post(&mut self, request: &SendRequest) -> Result<()> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { if self.try_express(request) { Ok(()) } else { self.push(request) } }
+    }
+
+    /// The half of `post` that is worth a copy for each operation. Returns whether the request went.
+    ///
+    /// # Safety
+    ///
+    /// As for `push`.
+    #[inline(always)]
+    pub unsafe fn try_express(&mut self, request: &SendRequest) -> bool {
+        let Locked { link, queues, .. } = &mut *self.locked;
+        let mut rules = Rules { qp: self.qp, queues };
+        // SAFETY: the caller's promise is the same.
+        let Some(express) = (unsafe { rules.express(request) }) else { return false };
+        let has_gone = link.host.express(&mut rules, &express).is_some();
+        if rules.queues.lost_completion {
+            self.locked.settle(self.qp);
+        }
+        has_gone
+    }
+
     /// Takes back every request of the batch.
     pub fn abort(mut self) {
         let pushed = self.pushed;
@@ -230,8 +273,10 @@ impl SendBatch<'_> {
 }
 
 impl Drop for SendBatch<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        self.locked.drive(self.qp, |link, rules| link.transmit(rules));
+        if self.pushed > 0 {
+            self.locked.transmit(self.qp);
+        }
     }
 }

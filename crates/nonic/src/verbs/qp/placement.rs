@@ -1,9 +1,11 @@
 //! Where a QP sits on the fabric: its port, the way to its peer, and the counters that its traffic moves.
 
 use nonic_agent::counters::{self, Counter, Metering};
+use nonic_os::vitals::LAST_WORDS;
 use nonic_proto::subnet::{Layout, Passage, Port};
 use nonic_proto::{Atomic, Lid, Message, Operation, Transport};
 
+use super::attributes::State;
 use super::rules::Rules;
 
 /// It is worked out again whenever the attributes or the layout change.
@@ -13,6 +15,10 @@ pub struct Placement {
     passage: Option<Passage>,
     pub peer_lid: Lid,
     metering: Option<Metering>,
+    /// A packet holds two to this power of bytes.
+    packet_bits: u32,
+    /// It is in RTS with no rate limit, and has a passage to one peer on this host.
+    pub is_open_to_express: bool,
 }
 
 impl Rules<'_> {
@@ -53,8 +59,15 @@ impl Rules<'_> {
         let metering =
             metering.or(self.queues.placement.metering.filter(|_| self.qp.transport.is_reliable()));
         let (peer_lid, mtu) = (peer.map_or(Lid(0), |peer| peer.lid), self.port().map(|port| port.mtu));
+        let packet_bits =
+            if self.qp.transport == Transport::Ud { 31 } else { attributes.mtu.bytes().trailing_zeros() };
+        let is_open_to_express = has_peer_here
+            && passage.is_some()
+            && self.qp.transport != Transport::Xrc
+            && attributes.state == State::Rts
+            && attributes.rate_limit.kilobits_per_second == 0;
         self.queues.sends.datagram_bytes = mtu.unwrap_or_default().bytes();
-        self.move_to(Placement { passage, peer_lid, metering });
+        self.move_to(Placement { passage, peer_lid, metering, packet_bits, is_open_to_express });
     }
 
     pub(super) fn move_to(&mut self, placement: Placement) {
@@ -83,11 +96,8 @@ impl Rules<'_> {
             true => (Counter::SentBytes, Counter::SentPackets),
             false => (Counter::ReceivedBytes, Counter::ReceivedPackets),
         };
-        let further_packets = match self.qp.transport {
-            Transport::Ud => 0,
-            _ => bytes.saturating_sub(1) >> self.queues.attributes.mtu.bytes().trailing_zeros(),
-        };
-        let meter = &self.qp.node.arena().vitals.qp_meters[self.qp.index as usize];
+        let further_packets = bytes.saturating_sub(1) >> self.queues.placement.packet_bits;
+        let meter = &self.qp.node.arena().vitals.qp_meters[self.qp.index as usize % LAST_WORDS];
         meter.advance(bytes_dial as usize, bytes.into());
         meter.advance(packets_dial as usize, u64::from(further_packets) + 1);
     }

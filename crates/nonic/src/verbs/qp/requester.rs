@@ -9,7 +9,7 @@ use super::attributes::State;
 use super::intake::Sender;
 use super::rules::Rules;
 use super::send_queue::{Payload, SendEntry};
-use crate::verbs::completion::{Completion, Status};
+use crate::verbs::completion::{Completion, Opcode, Status};
 use crate::verbs::cq::Entry;
 use crate::verbs::key_table::Access;
 use crate::verbs::pass::{self, Pass};
@@ -161,13 +161,8 @@ impl Rules<'_> {
         self.queues.send_fault.get_or_insert(status);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn complete_oldest(&mut self) {
-        if let Some(&SendEntry { work: Work::Transfer(operation), length, .. }) =
-            self.queues.sends.entries.front()
-        {
-            self.count_request(operation, length);
-        }
         self.retire_oldest(Status::Success);
     }
 
@@ -178,26 +173,34 @@ impl Rules<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn retire_oldest(&mut self, status: Status) {
         let sends = &mut self.queues.sends;
-        let Some(entry) = sends.entries.pop_front() else { return };
+        let Some(&SendEntry { id, work, flags, length, .. }) = sends.entries.front() else { return };
+        sends.entries.pop_front();
         if sends.issued > 0 {
             sends.issued -= 1;
-            sends.fetching -=
-                usize::from(matches!(entry.work, Work::Transfer(operation) if operation.fetches()));
+            sends.fetching -= usize::from(matches!(work, Work::Transfer(operation) if operation.fetches()));
         }
         sends.started = sends.started.saturating_sub(1);
         sends.completed += 1;
-        if entry.flags.contains(SendFlags::SIGNALED) || status != Status::Success {
-            let length = if status == Status::Success { entry.length } else { 0 };
-            let completion =
-                Completion { length, ..Completion::new(entry.id, status, entry.work.into(), self.qp.qpn) };
-            let seat = *sends.seat.get_or_insert_with(|| self.qp.send_cq.seat(&sends.freed));
-            let entry = Entry { completion, solicited: false, frees: Some((seat, sends.completed)) };
-            let hold = self.queues.held_events.as_mut().map(|held| &mut held.send);
-            self.queues.lost_completion |= self.qp.send_cq.push(entry, hold).is_err();
+        if let (Work::Transfer(operation), Status::Success) = (work, status) {
+            self.count_request(operation, length);
         }
+        if flags.contains(SendFlags::SIGNALED) || status != Status::Success {
+            self.report_send(id, status, work.into(), if status == Status::Success { length } else { 0 });
+        }
+    }
+
+    /// Puts the send that has just been counted as completed on the CQ.
+    #[inline(never)]
+    pub(super) fn report_send(&mut self, id: u64, status: Status, opcode: Opcode, length: u32) {
+        let sends = &mut self.queues.sends;
+        let completion = Completion { length, ..Completion::new(id, status, opcode, self.qp.qpn) };
+        let seat = *sends.seat.get_or_insert_with(|| self.qp.send_cq.seat(&sends.freed));
+        let entry = Entry { completion, solicited: false, frees: Some((seat, sends.completed)) };
+        let hold = self.queues.held_events.as_mut().map(|held| &mut held.send);
+        self.queues.lost_completion |= self.qp.send_cq.push(entry, hold).is_err();
     }
 
     /// The bytes `range` of the send, if it is inline. They need no pass.

@@ -10,10 +10,10 @@ use std::sync::atomic::Ordering::SeqCst;
 use nonic_agent::counters::Counter;
 use nonic_os::span::Spans;
 use nonic_proto::subnet::Passage;
-use nonic_proto::{Lid, Nak, QKey, Refusal};
+use nonic_proto::{Lid, Nak, QKey, Qpn, Refusal};
 
 use super::intake::{Intake, Sender};
-use super::rules::Rules;
+use super::rules::{Queues, Rules};
 use crate::limits;
 use crate::verbs::completion::{Completion, Opcode, Status};
 use crate::verbs::context::{AsyncKind, PdNumber};
@@ -64,12 +64,12 @@ pub enum ReceiveFault {
 #[derive(Default)]
 pub struct Arrival {
     /// The receive that it took. One that an unfinished message took serves the next.
-    receive: Option<u64>,
-    sges: Vec<Sge>,
+    pub(super) receive: Option<u64>,
+    pub(super) sges: Vec<Sge>,
     /// Its first part was taken, and none has been refused.
     is_wanted: bool,
     has_heard_peer: bool,
-    finished: Vec<(Completion, bool)>,
+    pub(super) finished: Vec<(Completion, bool)>,
 }
 
 impl Rules<'_> {
@@ -152,7 +152,7 @@ impl Rules<'_> {
     }
 
     #[inline(always)]
-    fn receive_pd(&self) -> PdNumber {
+    pub(super) fn receive_pd(&self) -> PdNumber {
         self.qp.srq.as_ref().map_or(self.qp.pd, |srq| srq.pd)
     }
 
@@ -175,7 +175,7 @@ impl Rules<'_> {
     }
 
     #[inline(always)]
-    fn take_receive(&mut self) -> bool {
+    pub(super) fn take_receive(&mut self) -> bool {
         let queues = &mut *self.queues;
         if queues.arrival.receive.is_none() {
             queues.arrival.receive = match &self.qp.srq {
@@ -230,20 +230,25 @@ impl Rules<'_> {
         } else {
             Opcode::ReceiveWrite
         };
-        let completion = Completion {
-            length: message.length,
-            tag,
-            source: sender.qpn,
-            source_lid: part.datagram.map_or(self.queues.placement.peer_lid, |datagram| datagram.source_lid),
-            path_bits: part.datagram.map_or(0, |datagram| datagram.path_bits),
-            service_level: part
-                .datagram
-                .map_or(self.queues.attributes.vector.service_level, |datagram| datagram.service_level),
-            has_grh: part.datagram.is_some_and(|datagram| datagram.has_grh),
-            ..Completion::new(id, Status::Success, opcode, qp.qpn)
-        };
+        let mut completion =
+            Completion { length: message.length, tag, ..self.arrival_completion(id, opcode, sender.qpn) };
+        if let Some(Datagram { source_lid, path_bits, service_level, has_grh, .. }) = part.datagram {
+            completion = Completion { source_lid, path_bits, service_level, has_grh, ..completion };
+        }
         self.queues.arrival.finished.push((completion, message.solicited));
         Ok(())
+    }
+
+    #[inline(always)]
+    pub(super) fn arrival_completion(&self, id: u64, opcode: Opcode, source: Qpn) -> Completion {
+        let (source_lid, service_level) =
+            (self.queues.placement.peer_lid, self.queues.attributes.vector.service_level);
+        Completion {
+            source,
+            source_lid,
+            service_level,
+            ..Completion::new(id, Status::Success, opcode, self.qp.qpn)
+        }
     }
 
     #[inline]
@@ -252,12 +257,19 @@ impl Rules<'_> {
     }
 
     /// Puts the finished receives on their CQ.
-    #[inline]
+    #[inline(always)]
     pub fn deliver(&mut self) {
-        for at in 0..self.queues.arrival.finished.len() {
-            let (completion, solicited) = self.queues.arrival.finished[at];
-            self.push_receive(completion, solicited);
+        if !self.has_undelivered() {
+            return;
         }
+        let Queues { arrival, held_events, lost_completion, .. } = &mut *self.queues;
+        let entries = arrival.finished.iter().map(|&(completion, solicited)| Entry {
+            completion,
+            solicited,
+            frees: None,
+        });
+        *lost_completion |=
+            self.qp.receive_cq.push_all(entries, held_events.as_mut().map(|held| &mut held.receive)).is_err();
         self.queues.arrival.finished.clear();
     }
 
@@ -316,7 +328,6 @@ impl Rules<'_> {
         }
     }
 
-    #[inline]
     fn push_receive(&mut self, completion: Completion, solicited: bool) {
         let hold = self.queues.held_events.as_mut().map(|held| &mut held.receive);
         let entry = Entry { completion, solicited, frees: None };

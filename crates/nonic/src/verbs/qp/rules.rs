@@ -11,6 +11,7 @@ use nonic_os::deque::Deque;
 use nonic_proto::subnet::Layout;
 
 use super::attributes::Attributes;
+use super::express::Memos;
 use super::intake::{Intake, Life};
 use super::placement::Placement;
 use super::responder::{Arrival, ReceiveFault};
@@ -36,6 +37,7 @@ pub struct Queues {
     pub(super) sends: SendQueue,
     pub(super) receives: ReceiveQueue,
     pub(super) arrival: Arrival,
+    pub(super) memos: Memos,
     /// The SRQ will call when it has a receive.
     pub(super) awaits_srq: bool,
     /// Present while a handshake keeps completion events back.
@@ -67,6 +69,7 @@ impl Queues {
             sends: SendQueue::new(capacities, sends),
             receives: ReceiveQueue::new(capacities.receives, capacities.receive_sges, receives),
             arrival: Arrival::default(),
+            memos: Memos::default(),
             awaits_srq: false,
             held_events: None,
             send_fault: None,

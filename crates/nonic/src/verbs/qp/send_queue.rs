@@ -88,9 +88,37 @@ impl SendQueue {
     pub unsafe fn push(&mut self, request: &SendRequest, srq: Srqn, qp: &QpCore) -> Result<()> {
         let SendRequest { id, work, mut flags, destination, .. } = *request;
         let sges = if work.has_memory() { request.sges } else { &[] };
+        let length = work::total_length(sges);
+        self.check(request, sges, length, qp.transport)?;
+        if qp.signal_all {
+            flags |= SendFlags::SIGNALED;
+        }
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.keep(id, work, flags, sges, destination, srq) };
+        if work.has_memory() && !self.is_legal_length(work, length, qp.transport) {
+            self.entries
+                .get_mut(self.entries.len() - 1)
+                .into_iter()
+                .for_each(|entry| entry.doom = Some(Status::LocalLength));
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    ///
+    /// As for `push`, whose checks the request has passed.
+    #[inline(always)]
+    pub(super) unsafe fn keep(
+        &mut self,
+        id: u64,
+        work: Work,
+        flags: SendFlags,
+        sges: &[Sge],
+        destination: Option<&Destination>,
+        srq: Srqn,
+    ) {
         let (length, is_inline) =
             (work::total_length(sges), flags.contains(SendFlags::INLINE) && work.has_memory());
-        self.check(request, sges, length, qp.transport)?;
         let slot = self.next_slot();
         if is_inline {
             // SAFETY: the caller's promise is the same.
@@ -102,15 +130,18 @@ impl SendQueue {
         if let Some(destination) = destination {
             place(&mut self.destinations, slot, 1, *destination)[0] = *destination;
         }
-        if qp.signal_all {
-            flags |= SendFlags::SIGNALED;
-        }
         let length =
             if matches!(work, Work::Transfer(Operation::Atomic(_, Atomic::Write(_)))) { 8 } else { length };
-        let doom = (!self.is_legal_length(work, length, qp.transport)).then_some(Status::LocalLength);
         let payload = Payload { slot: slot as u16, sge_count: sges.len() as u8, is_inline };
-        self.entries.push_back(SendEntry { id, work, flags, length: length as u32, doom, payload, srq });
-        Ok(())
+        self.entries.push_back(SendEntry {
+            id,
+            work,
+            flags,
+            length: length as u32,
+            doom: None,
+            payload,
+            srq,
+        });
     }
 
     #[inline]
@@ -129,14 +160,19 @@ impl SendQueue {
             require(!fetches || !request.work.has_memory(), "a READ or an atomic cannot be inline")?;
             require(length <= self.capacities.inline_bytes.into(), "more inline data than the queue allows")?;
         }
-        let posted = self.completed + self.entries.len() as u64;
-        if posted - self.freed.load(Ordering::Relaxed) >= self.capacities.sends.into() {
+        if !self.has_room() {
             return Err(Error::new(
                 Errno::NOMEM,
                 "the send queue is full: its slots come back as completions are polled",
             ));
         }
         Ok(())
+    }
+
+    #[inline(always)]
+    pub(super) fn has_room(&self) -> bool {
+        let posted = self.completed + self.entries.len() as u64;
+        posted - self.freed.load(Ordering::Relaxed) < self.capacities.sends.into()
     }
 
     #[inline]
@@ -148,7 +184,7 @@ impl SendQueue {
     /// # Safety
     ///
     /// The SGEs name readable memory.
-    #[inline]
+    #[inline(always)]
     unsafe fn keep_inline(&mut self, slot: usize, sges: &[Sge], length: usize) {
         let start = slot * self.capacities.inline_bytes as usize;
         let mut room = Span::of_cells(place(&mut self.inline, start, length, Cell::new(0)));
