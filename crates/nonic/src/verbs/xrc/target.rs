@@ -68,9 +68,9 @@ impl XrcTarget {
         Ok(self.open_node()?.find_xrc_target(self.qpn)?.1.attributes)
     }
 
-    /// Once it has taken a right away, no running process serves a request under that right.
+    /// Once this returns, no running process serves a request on the old terms.
     pub fn modify(&self, change: &Change) -> Result<()> {
-        let (node, mut has_shrunk) = (self.open_node()?, false);
+        let (node, mut outdates_servers) = (self.open_node()?, false);
         node.update_target(self.qpn, |state| {
             let (old, layout) = (state.attributes, node.layout());
             let new = change.applied_to(&old, Transport::Xrc, OF_SENDERS_ONLY, (&layout, state.device))?;
@@ -86,12 +86,13 @@ impl XrcTarget {
             if new.state == State::Reset {
                 (state.resets, state.has_heard_peer) = (state.resets.wrapping_add(1), false);
             }
-            has_shrunk = old.state.receives() && !(new.state.receives() && new.access.contains(old.access));
+            // A server can outlive a fault for a moment, so a reset from ERR counts too.
+            outdates_servers = !matches!(old.state, State::Reset | State::Init) && terms(&old) != terms(&new);
             // It has no send queue, so that is drained at once.
             state.attributes = Attributes { announce_drained: false, ..new };
             Ok(new.announce_drained.then_some(AsyncKind::SendQueueDrained))
         })?;
-        if has_shrunk {
+        if outdates_servers {
             node.agent.settle();
         }
         Ok(())
@@ -115,6 +116,13 @@ impl XrcTarget {
         node.check_not_inherited()?;
         require(!self.is_closed.load(Relaxed), "the QP has been closed").map(|()| node)
     }
+}
+
+/// What a server goes by. The step to RTS sets only what a sender needs.
+fn terms(attributes: &Attributes) -> Attributes {
+    let state = if attributes.state.receives() { State::Rtr } else { attributes.state };
+    let Attributes { send_psn, timeout, announce_drained, .. } = Attributes::default();
+    Attributes { state, send_psn, timeout, announce_drained, ..*attributes }
 }
 
 impl Drop for XrcTarget {
