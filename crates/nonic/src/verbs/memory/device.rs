@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use nonic_os::Errno;
+use nonic_os::fork::PerProcess;
 use nonic_os::span::Span;
 
 use super::Allocation;
@@ -11,13 +12,15 @@ use crate::error::{Error, Result, require};
 use crate::limits;
 use crate::verbs::context::Context;
 
-/// How many bytes the process has.
-static TAKEN: AtomicUsize = AtomicUsize::new(0);
+/// How many bytes the process has. A forked child cannot free its parent's, so they do not count.
+static TAKEN: PerProcess<AtomicUsize> = PerProcess::new();
 
 pub struct DeviceMemory {
     context: Arc<Context>,
     pages: Allocation,
     length: usize,
+    /// That of the process that made it.
+    taken: &'static AtomicUsize,
 }
 
 impl DeviceMemory {
@@ -30,9 +33,10 @@ impl DeviceMemory {
         )?;
         let take = |taken: usize| Some(taken + length).filter(|taken| *taken <= limits::DEVICE_MEMORY_BYTES);
         let full = |_| Error::new(Errno::NOMEM, "the process has too little device memory left");
-        TAKEN.fetch_update(Relaxed, Relaxed, take).map_err(full)?;
-        let pages = Allocation::new(context, length).inspect_err(|_| _ = TAKEN.fetch_sub(length, Relaxed))?;
-        Ok(Arc::new(Self { context: context.clone(), pages, length }))
+        let taken = TAKEN.get();
+        taken.fetch_update(Relaxed, Relaxed, take).map_err(full)?;
+        let pages = Allocation::new(context, length).inspect_err(|_| _ = taken.fetch_sub(length, Relaxed))?;
+        Ok(Arc::new(Self { context: context.clone(), pages, length, taken }))
     }
 
     pub fn context(&self) -> &Arc<Context> {
@@ -64,6 +68,6 @@ impl DeviceMemory {
 
 impl Drop for DeviceMemory {
     fn drop(&mut self) {
-        TAKEN.fetch_sub(self.length, Relaxed);
+        self.taken.fetch_sub(self.length, Relaxed);
     }
 }
