@@ -88,6 +88,7 @@ impl Region {
         require(Arc::ptr_eq(memory.context(), pd.context()), "the device memory belongs to another context")?;
         require(access.contains(Access::ZERO_BASED), "a region over device memory must be zero-based")?;
         require(!access.contains(Access::ON_DEMAND), "a region over device memory cannot be on demand")?;
+        require(length > 0, "the region covers no device memory")?;
         let address =
             memory.part(offset, length).map_err(|error| Error::invalid(error.to_string()))?.address();
         let (extent, backing) =
