@@ -8,7 +8,6 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use rustix::io::Errno;
 use rustix::mm::Advice;
-use rustix::thread::futex;
 
 use crate::mappings::Need;
 use crate::segment::{self, Segment};
@@ -91,12 +90,15 @@ impl Ferry<'_> {
     }
 }
 
-/// Whether the word can be written just now. The kernel adds zero to half of it, atomically.
-pub fn is_writable(word: &AtomicU64) -> bool {
-    // SAFETY: the reference is only handed to the kernel.
-    let (half, nobody) = (unsafe { AtomicU32::from_ptr(word.as_ptr().cast()) }, AtomicU32::new(0));
-    futex::wake_op(&nobody, futex::Flags::PRIVATE, 0, 0, half, futex::WakeOp::Add, futex::WakeOpCmp::Lt, 0, 0)
-        .is_ok()
+/// Whether the page that the span begins in can be written just now. The kernel adds zero to four
+/// aligned bytes of it, atomically.
+pub fn is_writable(span: Span) -> bool {
+    let (nobody, call) = (AtomicU32::new(0), libc::FUTEX_WAKE_OP | libc::FUTEX_PRIVATE_FLAG);
+    let add_zero = libc::FUTEX_OP(libc::FUTEX_OP_ADD, 0, libc::FUTEX_OP_CMP_LT, 0);
+    // SAFETY: only the kernel follows the address, and it changes no byte.
+    unsafe {
+        libc::syscall(libc::SYS_futex, nobody.as_ptr(), call, 0, 0usize, span.address() & !3, add_zero) >= 0
+    }
 }
 
 /// Brings the pages in, as far as the kernel will. It changes no byte.

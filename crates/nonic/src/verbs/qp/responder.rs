@@ -193,12 +193,13 @@ impl Rules<'_> {
 
     /// Runs an atomic on the memory that `open` gave, and returns the value from before.
     pub fn run_atomic(&mut self, atomic: Atomic, spans: &Spans) -> Result<u64, Refusal> {
+        // This comes first, since no reference may be made to a word that is not there.
+        if spans.may_fault() && !spans.pieces().iter().all(|word| nonic_os::ferry::is_writable(*word)) {
+            return Err(self.refuse_request(Nak::AccessViolation));
+        }
         // An aligned IOVA can still name a misaligned word, in a zero-based region or window.
         let word = spans.pieces().first().and_then(|span| span.as_atomic());
         let word = word.ok_or_else(|| self.refuse_request(Nak::InvalidRequest))?;
-        if spans.may_fault() && !nonic_os::ferry::is_writable(word) {
-            return Err(self.refuse_request(Nak::AccessViolation));
-        }
         Ok(match atomic {
             Atomic::FetchAdd(addend) => word.fetch_add(addend, SeqCst),
             Atomic::Write(value) => {
