@@ -49,6 +49,7 @@ macro_rules! on_infiniband {
 
 mod harness;
 
+mod atomic_writes;
 mod cm_addressing;
 mod cm_handshake;
 mod cm_multicast;
@@ -59,11 +60,16 @@ mod cm_teardown;
 mod counters;
 mod cqs;
 mod datagrams;
+mod device_memory;
+mod domains;
 mod errors;
+mod fast_regions;
 mod lids;
 mod limits;
 mod lookups;
 mod multicast;
+mod null_region;
+mod on_demand;
 mod on_the_wire;
 mod ordering;
 mod outages;
@@ -78,7 +84,9 @@ mod revocation;
 mod srqs;
 mod states;
 mod subscriptions;
+mod timing;
 mod topology;
 mod transfers;
 mod unreliable;
 mod windows;
+mod xrc;

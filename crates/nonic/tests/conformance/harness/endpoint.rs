@@ -72,8 +72,10 @@ pub fn required(transport: Transport, to: State) -> Mask {
             (State::Init, Ud) => M::PKEY_INDEX | M::PORT | M::QKEY,
             (State::Init, _) => M::PKEY_INDEX | M::PORT | M::ACCESS_FLAGS,
             (State::Rtr, Uc) => path,
-            (State::Rtr, Rc) => path | M::MAX_DEST_RD_ATOMIC | M::MIN_RNR_TIMER,
-            (State::Rts, Rc) => M::SQ_PSN | M::MAX_QP_RD_ATOMIC | M::RETRY_CNT | M::RNR_RETRY | M::TIMEOUT,
+            (State::Rtr, Rc | Xrc) => path | M::MAX_DEST_RD_ATOMIC | M::MIN_RNR_TIMER,
+            (State::Rts, Rc | Xrc) => {
+                M::SQ_PSN | M::MAX_QP_RD_ATOMIC | M::RETRY_CNT | M::RNR_RETRY | M::TIMEOUT
+            }
             (State::Rts, _) => M::SQ_PSN,
             _ => M::empty(),
         }

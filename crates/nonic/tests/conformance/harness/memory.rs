@@ -53,7 +53,7 @@ impl Pages {
         bytes
     }
 
-    fn write(&self, offset: usize, bytes: &[u8]) {
+    pub fn write(&self, offset: usize, bytes: &[u8]) {
         assert!(offset + bytes.len() <= self.len);
         // SAFETY: the range is inside the mapping, to which no reference exists.
         unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), at(self.address + offset), bytes.len()) };
@@ -69,6 +69,14 @@ impl Pages {
         assert!(range.end <= self.len);
         // SAFETY: the range is inside the mapping, to which no reference exists.
         unsafe { mm::munmap(at(self.address + range.start), range.len()) }.unwrap();
+    }
+
+    /// Puts fresh pages in place of whatever is there.
+    pub fn remap(&self, range: Range<usize>) {
+        assert!(range.end <= self.len);
+        let (rights, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::FIXED);
+        // SAFETY: the addresses are this value's own, and no reference covers them.
+        unsafe { mm::mmap_anonymous(at(self.address + range.start), range.len(), rights, flags) }.unwrap();
     }
 }
 

@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
-pub use nonic::raw::Transport::{Rc, Uc, Ud};
+pub use nonic::raw::Transport::{Rc, Uc, Ud, Xrc};
 pub use nonic::raw::*;
 pub use nonic::settings::Link;
 use nonic::settings::{Net, Settings};

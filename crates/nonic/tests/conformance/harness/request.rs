@@ -11,6 +11,7 @@ pub struct Request {
     pub flags: SendFlags,
     pub sges: Vec<Sge>,
     pub destination: Option<Destination>,
+    pub srq: Srqn,
 }
 
 pub fn send(sges: impl Into<Vec<Sge>>) -> Request {
@@ -39,6 +40,10 @@ pub fn fetch_add(result: Sge, word: Remote, addend: u64) -> Request {
 
 pub fn compare_swap(result: Sge, word: Remote, compare: u64, swap: u64) -> Request {
     transfer(Operation::Atomic(word, Atomic::CompareSwap { compare, swap }), [result])
+}
+
+pub fn atomic_write(word: Remote, value: u64) -> Request {
+    transfer(Operation::Atomic(word, Atomic::Write(value)), [])
 }
 
 /// Binds the window that has `key` to `range`, under its next tag.
@@ -73,7 +78,14 @@ fn transfer(operation: Operation, sges: impl Into<Vec<Sge>>) -> Request {
 }
 
 fn request(work: Work, sges: impl Into<Vec<Sge>>) -> Request {
-    Request { id: 0, work, flags: SendFlags::SIGNALED, sges: sges.into(), destination: None }
+    Request {
+        id: 0,
+        work,
+        flags: SendFlags::SIGNALED,
+        sges: sges.into(),
+        destination: None,
+        srq: Srqn::default(),
+    }
 }
 
 impl Request {
@@ -94,8 +106,13 @@ impl Request {
         Self { destination: Some(destination), ..self }
     }
 
+    pub fn via(self, srq: Srqn) -> Self {
+        Self { srq, ..self }
+    }
+
     pub fn push_onto(&self, batch: &mut SendBatch) -> Result<()> {
-        let Self { id, work, flags, ref sges, ref destination } = *self;
+        let Self { id, work, flags, ref sges, ref destination, srq } = *self;
+        batch.aim_at(srq);
         // SAFETY: cases send inline only from buffers that are mapped.
         unsafe { batch.push(&SendRequest { id, work, flags, sges, destination: destination.as_ref() }) }
     }
