@@ -172,6 +172,7 @@ fn draw_work(random: &mut Random, terms: &Terms, has_faults: bool) -> Work {
         _ => Operation::Atomic(counter, Atomic::CompareSwap { compare: word % 2, swap: word >> 1 }),
     };
     let message = Message { operation, length, solicited: operation.takes_receive() && random.percent(50) };
-    let usable = if has_faults && random.percent(2) { length / 2 } else { length };
+    let has_memory = !matches!(operation, Operation::Atomic(_, Atomic::Write(_)));
+    let usable = if has_faults && random.percent(2) && has_memory { length / 2 } else { length };
     Work { message, memory: random.bytes(length), usable }
 }
