@@ -1,6 +1,7 @@
 //! The responses that a reliable responder owes for READs and atomics, in the order of their PSNs.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use super::{Body, Msn, Packet, Position, Target, Terms};
 use crate::{Psn, Remote};
@@ -18,6 +19,8 @@ pub struct Answers {
     /// What the latest atomics found, newest first. A duplicate gets this, and is never run again.
     saved: VecDeque<(Psn, u64)>,
     has_repeated: bool,
+    /// PSNs whose first answers gave way to a repeat. Answering them is no repeat, so it can fail the QP.
+    untried: Option<Range<Psn>>,
 }
 
 pub struct Owed {
@@ -80,8 +83,12 @@ impl Answers {
     }
 
     /// The requester has gone back, and will ask again for everything after this too.
-    pub fn owe_again(&mut self, owed: Owed) {
+    pub fn owe_again(&mut self, owed: Owed, expected: Psn) {
         self.has_repeated = true;
+        if let Some(first) = self.owed.iter().find(|later| !later.is_repeat && later.psn.since(owed.psn) >= 0)
+        {
+            self.untried = Some(first.psn..expected);
+        }
         self.owed.retain(|earlier| earlier.psn.since(owed.psn) < 0);
         if self.owed.len() < DEPTH {
             self.owed.push_back(owed);
@@ -108,10 +115,61 @@ impl Answers {
         };
         let length = source.map_or(0, |rest| rest.length.min(terms.mtu.bytes()));
         let may_change = whole_length < BULK_BYTES || self.has_repeated;
+        let is_repeat = is_repeat && !self.take_untried(psn);
         Some(Answer { packet: Packet { length, ..terms.packet(psn, body) }, source, may_change, is_repeat })
+    }
+
+    #[cold]
+    fn take_untried(&mut self, psn: Psn) -> bool {
+        let holding =
+            self.untried.as_mut().filter(|range| psn.since(range.start) >= 0 && psn.since(range.end) < 0);
+        holding.map(|range| range.start = psn.plus(1)).is_some()
     }
 
     pub fn clear(&mut self) {
         self.owed.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::subnet::PKey;
+    use crate::{Mtu, RemoteKey, Transport};
+
+    #[test]
+    fn only_a_packet_that_has_been_sent_before_is_a_repeat() {
+        let (peer, srq, timeout, retry_count, rnr_retry, rnr_timer, initiator_depth) = Default::default();
+        let (transport, pkey, mtu) = (Transport::Rc, PKey::DEFAULT, Mtu::B256);
+        let terms = Terms {
+            transport,
+            peer,
+            srq,
+            pkey,
+            mtu,
+            timeout,
+            retry_count,
+            rnr_retry,
+            rnr_timer,
+            initiator_depth,
+        };
+        let (first, rest) = (
+            Psn::truncate(0xff_ffff),
+            Target { remote: Remote { address: 0, key: RemoteKey(1) }, length: 768 },
+        );
+        let read = |is_repeat| Owed {
+            psn: first,
+            msn: Msn::default(),
+            is_repeat,
+            content: Content::Read { rest, whole_length: 768 },
+        };
+
+        let mut answers = Answers::default();
+        answers.owe(read(false));
+        assert!(!answers.next(&terms).unwrap().is_repeat);
+        for expected in [[true, false, false], [true; 3]] {
+            answers.owe_again(read(true), first.plus(3));
+            assert_eq!([(); 3].map(|()| answers.next(&terms).unwrap().is_repeat), expected);
+        }
     }
 }

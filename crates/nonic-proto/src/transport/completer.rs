@@ -21,7 +21,11 @@ impl<H: Copy> Requester<H> {
             return Err(Discard::OutOfSequence);
         }
         let is_ack = matches!(packet.body, Body::Acknowledge { syndrome: Syndrome::Ack, .. });
-        if !self.acknowledge_before(at + u64::from(is_ack), now) {
+        // A responder that has refused part of a READ will never repeat the responses before that part.
+        let is_refusal = matches!(packet.body, Body::Acknowledge { syndrome: Syndrome::Refused(_), .. });
+        if !(self.acknowledge_before(at + u64::from(is_ack), now)
+            || is_refusal && self.place_of(at) == self.place_of(self.done))
+        {
             self.go_back();
             return if is_ack { Ok(()) } else { Err(Discard::OutOfSequence) };
         }

@@ -253,7 +253,8 @@ impl Responder {
             _ => None,
         };
         let content = content.ok_or(Discard::OutOfSequence)?;
-        self.answers.owe_again(Owed { psn: packet.psn, msn: self.msn, is_repeat: true, content });
+        self.answers
+            .owe_again(Owed { psn: packet.psn, msn: self.msn, is_repeat: true, content }, self.expected);
         Ok(())
     }
 

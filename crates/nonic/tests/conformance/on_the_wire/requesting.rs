@@ -92,6 +92,16 @@ fn a_long_read_asks_for_no_more_than_a_socket_holds_and_keeps_to_the_read_limit(
 }
 
 #[test]
+fn a_nak_for_part_of_a_read_counts_though_earlier_responses_were_lost() {
+    let (mut puppet, qp) = Puppet::with_qp(Rc, without_retries);
+    let target = qp.buffer(3 * KIB);
+    qp.post(read([target.all()], Remote { address: 0x1000, key: RemoteKey(9) }));
+    puppet.hear();
+    puppet.send(packet(&qp, 2, verdict(Syndrome::Refused(nonic_proto::Nak::AccessViolation))), &[]);
+    qp.assert_sends([(0, Status::RemoteAccess)]);
+}
+
+#[test]
 fn a_response_of_the_wrong_kind_or_length_fails_its_request_and_touches_nothing() {
     let response = Body::ReadResponse { position: Only, msn: Msn::default() };
     for (body, length) in
