@@ -32,6 +32,11 @@ programs! {
     queries: BOTH_LINKS,
     refusals: DEFAULT,
 
+    extended: DEFAULT,
+    imports: DEFAULT,
+    parent_domains: DEFAULT,
+    xrc: BOTH_PATHS,
+
     cm_addresses: BOTH_LINKS,
     cm_connections: BOTH_LINKS,
     cm_datagrams: BOTH_LINKS,

@@ -30,7 +30,7 @@ struct memory {
 
 /* What a peer needs to know. */
 struct card {
-	uint32_t qpn, key;
+	uint32_t qpn, key, srqn;
 	uint16_t lid;
 	union ibv_gid gid;
 	uint64_t out, exposed;
@@ -182,7 +182,8 @@ static inline void move_to(struct end *end, enum ibv_qp_state state)
 		.rnr_retry = 7,
 		.timeout = end->timeout,
 		.retry_cnt = end->retries};
-	OK(ibv_modify_qp(end->qp, &values, IBV_QP_STATE | masks[end->qp->qp_type][state]));
+	int type = end->qp->qp_type == IBV_QPT_UD ? IBV_QPT_UD : IBV_QPT_RC;
+	OK(ibv_modify_qp(end->qp, &values, IBV_QP_STATE | masks[type][state]));
 }
 
 static inline enum ibv_qp_state state_of(struct ibv_qp *qp)
@@ -236,6 +237,7 @@ static inline int try_post(struct end *end, enum ibv_wr_opcode opcode, uint32_t 
 	struct ibv_sge sge = piece(end, is_read || is_atomic ? end->memory->in : end->memory->out, length);
 	struct ibv_send_wr *bad,
 		request = {.sg_list = &sge, .num_sge = 1, .opcode = opcode, .send_flags = IBV_SEND_SIGNALED};
+	request.qp_type.xrc.remote_srqn = end->peer.srqn;
 	if (end->ah)
 		request.wr.ud = (typeof(request.wr.ud)){end->ah, end->peer.qpn, QKEY};
 	else if (is_atomic)

@@ -5,7 +5,8 @@ enum {
 	SENDS = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM,
 	RELIABLE = SENDS | IBV_QP_EX_WITH_SEND_WITH_INV | IBV_QP_EX_WITH_RDMA_WRITE |
 		IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM | IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP |
-		IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD | IBV_QP_EX_WITH_LOCAL_INV | IBV_QP_EX_WITH_BIND_MW,
+		IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD | IBV_QP_EX_WITH_LOCAL_INV | IBV_QP_EX_WITH_BIND_MW |
+		IBV_QP_EX_WITH_ATOMIC_WRITE,
 	IMMEDIATE = 0x01020304,
 };
 
@@ -181,4 +182,26 @@ SCENARIO(only_what_was_asked_for_and_is_possible_is_offered)
 	GIVES_NULL(create(end, IBV_QPT_UD, IBV_QP_EX_WITH_RDMA_WRITE), EOPNOTSUPP);
 	GIVES_NULL(create(end, IBV_QPT_UC, IBV_QP_EX_WITH_RDMA_READ), EOPNOTSUPP);
 	GIVES_NULL(create(end, IBV_QPT_RC, IBV_QP_EX_WITH_TSO), EOPNOTSUPP);
+}
+
+SCENARIO(an_atomic_write_takes_its_word_at_once)
+{
+	set_up(IBV_QPT_RC);
+	uint64_t word = 5, *landed = (uint64_t *)far->memory->exposed;
+	RUN(IBV_WC_ATOMIC_WRITE, ibv_wr_atomic_write(qp, near->peer.key, near->peer.exposed, &word), word = 6);
+	EQUAL(*landed, 5);
+
+	struct ibv_send_wr *bad, request = {.sg_list = &(struct ibv_sge){(uintptr_t)&word, 8},
+		.num_sge = 1,
+		.opcode = IBV_WR_ATOMIC_WRITE,
+		.send_flags = IBV_SEND_SIGNALED,
+		.wr.rdma = {near->peer.exposed, near->peer.key}};
+	EQUAL(ibv_post_send(near->qp, &request, &bad), EINVAL);
+	request.send_flags |= IBV_SEND_INLINE;
+	OK(ibv_post_send(near->qp, &request, &bad));
+	EQUAL(sent(near).opcode, IBV_WC_ATOMIC_WRITE);
+	EQUAL(*landed, 6);
+	request.sg_list->length = 4;
+	EQUAL(ibv_post_send(near->qp, &request, &bad), EINVAL);
+	GIVES_NULL(create(near, IBV_QPT_UC, IBV_QP_EX_WITH_ATOMIC_WRITE), EOPNOTSUPP);
 }

@@ -59,7 +59,9 @@ SCENARIOS(a_datagram_tells_all_and_can_be_answered, 2)
 	EQUAL(wc.src_qp, from->qp->qp_num);
 	EQUAL(wc.wc_flags & 0xf, IBV_WC_GRH | IBV_WC_WITH_IMM);
 	EQUAL(wc.slid, to->peer.lid);
-	EQUAL(wc.vendor_err | wc.sl | wc.dlid_path_bits, 0);
+	/* On RoCE, which has no LIDs, 2 says that the header is of IPv4. */
+	EQUAL(wc.sl, to->peer.lid ? 0 : 2);
+	EQUAL(wc.vendor_err | wc.dlid_path_bits, 0);
 	to->ah = MUST(ibv_create_ah_from_wc(to->pd, &wc, (struct ibv_grh *)to->memory->in, PORT));
 	deliver(to, from);
 }

@@ -74,6 +74,48 @@ SCENARIO(inherited_objects_are_refused_and_the_parent_is_unharmed)
 	EXPECT(stays_quiet(own.active->id) && stays_quiet(own.passive->id));
 }
 
+static struct ibv_dm *parents_memory;
+
+static void use_device_memory(int line)
+{
+	struct ibv_context *context = inherited->context;
+	struct ibv_device_attr_ex device;
+	uint64_t word = 7;
+	OK(ibv_query_device_ex(context, NULL, &device));
+	struct ibv_dm *own = MUST(ibv_alloc_dm(context, &(struct ibv_alloc_dm_attr){.length = device.max_dm_size}));
+	OK(ibv_memcpy_to_dm(own, 8, &(uint64_t){42}, 8));
+	OK(ibv_memcpy_from_dm(&word, own, 8, 8));
+	EQUAL(word, 42);
+	GIVES_NULL(ibv_reg_dm_mr(inherited->pd, own, 0, 8, IBV_ACCESS_ZERO_BASED), EINVAL);
+	GIVES_NULL(ibv_reg_dm_mr(open_bare_end()->pd, own, 0, 8, IBV_ACCESS_ZERO_BASED), EINVAL);
+	OK(ibv_free_dm(own));
+
+	struct ibv_xrcd_init_attr private = {IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, -1, O_CREAT};
+	EQUAL(ibv_memcpy_to_dm(parents_memory, 0, &word, 8), EINVAL);
+	EQUAL(ibv_memcpy_from_dm(&word, parents_memory, 0, 8), EINVAL);
+	EQUAL(ibv_free_dm(parents_memory), ENOENT);
+	EQUAL(ibv_query_device(context, &device.orig_attr), EINVAL);
+	EQUAL(ibv_query_rt_values_ex(context, &(struct ibv_values_ex){0}), EINVAL);
+	EQUAL(ibv_modify_cq(inherited->sends, &(struct ibv_modify_cq_attr){IBV_CQ_ATTR_MODERATE}), EINVAL);
+	GIVES_NULL(ibv_open_xrcd(context, &private), EINVAL);
+	GIVES_NULL(ibv_alloc_td(context, &(struct ibv_td_init_attr){0}), EINVAL);
+	GIVES_NULL(ibv_alloc_parent_domain(context, &(struct ibv_parent_domain_init_attr){inherited->pd}), EINVAL);
+	GIVES_NULL(ibv_alloc_null_mr(inherited->pd), EINVAL);
+	GIVES_NULL(ibv_import_pd(context, inherited->pd->handle), EINVAL);
+	GIVES_NULL(ibv_import_device(dup(context->cmd_fd)), EOPNOTSUPP);
+}
+
+SCENARIO(the_child_has_device_memory_of_its_own_on_an_inherited_context)
+{
+	uint64_t word = 1;
+	inherited = open_bare_end();
+	parents_memory = MUST(ibv_alloc_dm(inherited->context, &(struct ibv_alloc_dm_attr){.length = SMALL}));
+	finish(spawn(use_device_memory));
+	OK(ibv_memcpy_from_dm(&word, parents_memory, 0, 8));
+	EQUAL(word, 0);
+	OK(ibv_free_dm(parents_memory));
+}
+
 static atomic_bool is_done;
 
 static void trade_until_done(struct end *end, int line)

@@ -31,6 +31,28 @@ SCENARIO(an_attached_qp_hears_the_group_and_cannot_be_destroyed)
 	close_end(hearer);
 }
 
+SCENARIOS(a_sender_hears_itself_unless_it_blocks_that, 2)
+{
+	struct end *sender = open_bare_end(), *hearer = attached_end();
+	struct ibv_qp_init_attr_ex request = {.send_cq = sender->sends,
+		.recv_cq = sender->receives,
+		.cap = {DEPTH, DEPTH, 1, 1},
+		.qp_type = IBV_QPT_UD,
+		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS,
+		.pd = sender->pd,
+		.create_flags = variant ? IBV_QP_CREATE_BLOCK_SELF_MCAST_LB : 0};
+	sender->qp = MUST(ibv_create_qp_ex(sender->context, &request));
+	connect_to(sender, hearer->peer);
+	OK(ibv_attach_mcast(sender->qp, &GROUP, GROUP_LID));
+	post_receive(sender);
+	deliver(sender, hearer);
+	if (variant)
+		EXPECT(stays_empty(sender->receives));
+	else
+		EQUAL(received(sender).src_qp, sender->qp->qp_num);
+	deliver(hearer, sender);
+}
+
 SCENARIO(a_bad_attachment_is_refused)
 {
 	struct end *end = open_end(IBV_QPT_UD);
