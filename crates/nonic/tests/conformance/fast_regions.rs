@@ -141,8 +141,6 @@ fn die_at_the_next_system_call() {
     let program = libc::sock_fprog { len: 1, filter: &mut libc::sock_filter { code, jt: 0, jf: 0, k } };
     rustix::thread::set_no_new_privs(true).unwrap();
     // SAFETY: the program outlives the call.
-    assert_eq!(
-        unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &raw const program) },
-        0
-    );
+    let outcome = unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &raw const program) };
+    assert_eq!(outcome, 0);
 }
