@@ -21,8 +21,9 @@ const ACK_WITHOUT_CREDITS: u8 = 0x1f;
 const RNR_NAK: u8 = 0x20;
 const NAK: u8 = 0x60;
 
-/// All of a packet's transport headers. An atomic's are the longest.
-pub type Header = ArrayVec<u8, 44>;
+/// All of a packet's transport headers. An XRC atomic's are the longest.
+pub type Header = ArrayVec<u8, MOST_HEADER_BYTES>;
+pub const MOST_HEADER_BYTES: usize = 44;
 
 #[inline]
 pub fn header(packet: &Packet) -> Header {

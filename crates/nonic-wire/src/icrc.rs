@@ -9,14 +9,15 @@ use std::net::{IpAddr, SocketAddr};
 use arrayvec::ArrayVec;
 use crc32fast::Hasher;
 
-use crate::headers::BASE_BYTES;
+use crate::headers::{BASE_BYTES, MOST_HEADER_BYTES};
 use crate::{ICRC_BYTES, UDP_PORT, length_on_wire};
 
-/// The longest headers that go with the longest payload, and that payload.
-pub const MOST_COVERED: usize = 32 + 4096;
+/// The longest payload, with the headers of an XRC WRITE that has immediate data.
+pub const MOST_COVERED: usize = 36 + 4096;
 
 const UDP_HEADER: usize = 8;
 const IPV4_HEADER: usize = 20;
+const IPV6_HEADER: usize = 40;
 /// From the IPv4 ID to the transport headers.
 const ID_TO_PACKET: usize = IPV4_HEADER - 4 + UDP_HEADER;
 
@@ -71,7 +72,7 @@ impl Envelope {
         const DONT_FRAGMENT: u8 = 0x40;
         const UDP: u8 = 17;
         let udp_length = ((UDP_HEADER + packet_length) as u16).to_be_bytes();
-        let mut bytes = [0xff; 96];
+        let mut bytes = [0xff; NO_LOCAL_ROUTE + IPV6_HEADER + UDP_HEADER + MOST_HEADER_BYTES];
         let ip = &mut bytes[NO_LOCAL_ROUTE..];
         let ip_length = match (self.source.ip(), self.destination) {
             (IpAddr::V4(source), IpAddr::V4(destination)) => {
@@ -88,7 +89,7 @@ impl Envelope {
                 ip[4..6].copy_from_slice(&udp_length);
                 ip[8..24].copy_from_slice(&nonic_proto::Gid::from(source).0);
                 ip[24..40].copy_from_slice(&nonic_proto::Gid::from(destination).0);
-                40
+                IPV6_HEADER
             }
         };
         let (udp, transport) = ip[ip_length..].split_at_mut(UDP_HEADER);

@@ -35,6 +35,22 @@ fn sealed(envelope: &Envelope, bytes: &[u8]) -> Vec<u8> {
 }
 
 #[test]
+fn the_longest_headers_and_the_longest_packet_pass_in_both_families() {
+    let remote = Remote { address: 8, key: RemoteKey(9) };
+    let (target, immediate) = (Some(Target { remote, length: 4096 }), Some(Immediate([1; 4])));
+    let write = Body::Write { position: Position::Only, target, immediate };
+    for (body, length) in [(Body::Atomic(remote, Atomic::FetchAdd(1)), 0), (write, 4096)] {
+        let packet = Packet { transport: Transport::Xrc, srq: Srqn(Qpn::truncate(5)), body, ..send(length) };
+        let (header, payload) = (header(&packet), &vec![0x5a; length][..]);
+        for envelope in [false, true].map(envelope) {
+            let datagram =
+                [&header, payload, &envelope.trailer(7, &header, length, |add| add(payload))].concat();
+            assert_eq!(decode(&envelope, 0, &datagram), Ok((packet, payload)));
+        }
+    }
+}
+
+#[test]
 fn every_ipv4_id_is_solved_for_at_every_length() {
     let (envelope, bytes) = (envelope(false), [0x5a; 4096]);
     for id in 0..=u16::MAX {
