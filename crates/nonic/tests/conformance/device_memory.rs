@@ -66,11 +66,12 @@ fn a_region_over_it_is_checked(bed: &Testbed) {
     for access in [EVERY_RIGHT, ZERO_BASED | Access::ON_DEMAND, Access::ZERO_BASED | Access::REMOTE_WRITE] {
         assert_refused(over(&member.pd, 0, 64, access), Errno::INVAL);
     }
-    for (offset, length) in [(1, 64), (u64::MAX, 2), (0, 0)] {
+    for (offset, length) in [(1, 64), (u64::MAX, 2), (68, 0)] {
         assert_refused(over(&member.pd, offset, length, ZERO_BASED), Errno::INVAL);
     }
     let stranger = member.with_other_context();
     assert_refused(over(&stranger.pd, 0, 64, ZERO_BASED), Errno::INVAL);
+    assert_eq!(over(&member.pd, 0, 0, ZERO_BASED).unwrap().length(), 0);
     let region = over(&member.pd, 0, 64, ZERO_BASED).unwrap();
     assert_refused(reregister(&region, Reregistration::default()), Errno::INVAL);
 }

@@ -77,7 +77,7 @@ impl Region {
         Self::new(Terms { pd: pd.clone(), extent, access, backing: Backing::Program })
     }
 
-    /// Its addresses count from `offset`, so `access` must say `ZERO_BASED`.
+    /// Its addresses count from `offset`, so `access` must say `ZERO_BASED`. As on mlx5, it may be empty.
     pub fn over(
         pd: &Arc<Pd>,
         memory: &Arc<DeviceMemory>,
@@ -88,7 +88,6 @@ impl Region {
         require(Arc::ptr_eq(memory.context(), pd.context()), "the device memory belongs to another context")?;
         require(access.contains(Access::ZERO_BASED), "a region over device memory must be zero-based")?;
         require(!access.contains(Access::ON_DEMAND), "a region over device memory cannot be on demand")?;
-        require(length > 0, "the region covers no device memory")?;
         let address =
             memory.part(offset, length).map_err(|error| Error::invalid(error.to_string()))?.address();
         let (extent, backing) =
