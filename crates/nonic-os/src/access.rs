@@ -196,7 +196,7 @@ impl Post {
 }
 
 /// The thread's ID without a system call. A forked child visits under a new number, and so asks again.
-#[inline]
+#[inline(never)]
 pub fn cached_tid(visitor: u32) -> Tid {
     thread_local!(static CACHE: std::cell::Cell<(u32, Tid)> = const { std::cell::Cell::new((0, Tid(0))) });
     if CACHE.get().0 != visitor {

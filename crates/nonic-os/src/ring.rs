@@ -8,6 +8,7 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use crate::segment::Shared;
+use crate::span::Span;
 use crate::sync::{AtomicU32, AtomicU64, Padded, fence};
 use crate::wake::{Address, Bell};
 
@@ -166,9 +167,24 @@ impl<'a> Ring<'a> {
     /// The slot must be free: fewer frames than there are slots may be without a verdict.
     #[inline]
     pub fn publish(self, position: u32, frame: &Frame) {
+        self.publish_words(position, frame.head, &frame.body);
+    }
+
+    /// Like `publish`, but the words that follow `body` stay as they are.
+    #[inline(always)]
+    pub fn publish_words(self, position: u32, head: u32, body: &[u64]) {
         let slot = self.slot(position);
-        slot.body.iter().zip(frame.body).for_each(|(word, value)| word.store(value, Relaxed));
-        slot.stamp_and_head.store(u64::from(frame.head) << 32 | u64::from(position.wrapping_add(1)), Release);
+        slot.body.iter().zip(body).for_each(|(word, value)| word.store(*value, Relaxed));
+        slot.stamp_and_head.store(u64::from(head) << 32 | u64::from(position.wrapping_add(1)), Release);
+    }
+
+    /// The slot's last four words, for a payload that is copied straight in and out. A copy by way of
+    /// the stack would wait for every earlier store, and those are waiting for the other end's core.
+    #[inline(always)]
+    pub fn payload(self, position: u32) -> Span<'a> {
+        let words = &self.slot(position).body[3..];
+        // SAFETY: they are atomics, which may change under a shared reference.
+        unsafe { Span::new(words.as_ptr().expose_provenance(), size_of_val(words)) }
     }
 
     #[inline]
@@ -176,7 +192,7 @@ impl<'a> Ring<'a> {
         self.slot(position).stamp_and_head.load(Relaxed) as u32 == position.wrapping_add(1)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn frame(self, position: u32) -> Option<Frame> {
         let slot = self.slot(position);
         let first = slot.stamp_and_head.load(Acquire);
@@ -195,7 +211,7 @@ impl<'a> Ring<'a> {
         self.slot(position).body[0].load(Relaxed)
     }
 
-    #[inline]
+    #[inline(always)]
     fn slot(self, position: u32) -> &'a Slot {
         &self.slots[position as usize & (self.slots.len() - 1)]
     }

@@ -40,11 +40,6 @@ impl<'a> Span<'a> {
     }
 
     #[inline]
-    pub fn of_words(words: &'a mut [u64]) -> Self {
-        Self { base: words.as_mut_ptr().cast(), len: size_of_val(words), memory: PhantomData }
-    }
-
-    #[inline]
     pub fn of_cells(bytes: &'a [Cell<u8>]) -> Self {
         Self { base: bytes.as_ptr().cast_mut().cast(), len: bytes.len(), memory: PhantomData }
     }

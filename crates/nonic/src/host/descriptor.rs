@@ -36,7 +36,7 @@ pub struct Descriptor {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Carriage {
     /// Such a part ends its message.
-    Slot([u64; 4]),
+    Slot,
     Room {
         at: u32,
     },
@@ -83,12 +83,18 @@ impl Field {
 }
 
 impl Descriptor {
+    /// If so, the last four words of its frame are not its own.
+    #[inline(always)]
+    pub fn has_payload_in_slot(&self) -> bool {
+        self.carriage == Carriage::Slot && !self.part.message.operation.fetches()
+    }
+
     #[inline(always)]
     pub fn encode(&self) -> Frame {
         let Part { message, range, is_first, datagram } = &self.part;
         let span = pair(range.start, range.end);
         let (carriage, mut rest) = match self.carriage {
-            Carriage::Slot(words) => (0u32, words),
+            Carriage::Slot => (0u32, [0; 4]),
             Carriage::Room { at } => (1, [span, at.into(), 0, 0]),
             Carriage::Pull { key, address } => (2, [span, key.0.into(), address, 0]),
         };
@@ -158,7 +164,7 @@ impl Descriptor {
             0 => {
                 let in_slot =
                     Some(Field::SLOT_LENGTH.get(head)).filter(|in_slot| *in_slot as usize <= SLOT_BYTES)?;
-                (Carriage::Slot(rest), (length.checked_sub(in_slot)?, length))
+                (Carriage::Slot, (length.checked_sub(in_slot)?, length))
             }
             1 => (Carriage::Room { at: rest[1] as u32 }, halves(rest[0])),
             _ => (Carriage::Pull { key: LocalKey(rest[1] as u32), address: rest[2] }, halves(rest[0])),
@@ -186,7 +192,6 @@ impl Descriptor {
 
 /// A plain SEND that is whole in its slot.
 pub struct ShortSend {
-    pub words: [u64; 4],
     pub length: usize,
     pub solicited: bool,
     pub asks_verdict: bool,
@@ -197,13 +202,12 @@ impl ShortSend {
     /// None if `frame` is anything else.
     #[inline(always)]
     pub fn decode(frame: &Frame) -> Option<Self> {
-        let Frame { head, body: [first, second, _, words @ ..] } = *frame;
+        let Frame { head, body: [first, second, ..] } = *frame;
         let mask = [Field::OPERATION, Field::CARRIAGE, Field::DATAGRAM, Field::BAD_PAGE, Field::FIRST];
         let is_one =
             head & mask.iter().fold(0, |bits, field| bits | field.put(u32::MAX)) == Field::FIRST.put(true);
         let length = halves(first).0 as usize;
         (is_one && length <= SLOT_BYTES).then(|| Self {
-            words,
             length,
             solicited: Field::SOLICITED.is_set(head),
             asks_verdict: Field::ASKS_VERDICT.is_set(head),

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use nonic_os::access::{Direction, Failure};
 use nonic_os::ring::Frame;
-use nonic_os::span::{Span, Spans};
+use nonic_os::span::Spans;
 use nonic_proto::{LocalKey, Refusal, RnrRetry};
 
 use super::descriptor::{Carriage, Descriptor, ShortSend};
@@ -176,11 +176,11 @@ impl Inbound {
         }
         let pass = rules.usual_pass();
         while self.position != end
-            && let Some(mut send) = ring.frame(self.position).as_ref().and_then(ShortSend::decode)
+            && let Some(send) = ring.frame(self.position).as_ref().and_then(ShortSend::decode)
             && rules.take_short_send(
                 &pass,
                 source,
-                Span::of_words(&mut send.words).split(send.length).0,
+                ring.payload(self.position).split(send.length).0,
                 send.solicited,
             )
         {
@@ -242,7 +242,7 @@ impl Inbound {
                     memory.gather_into(self.lane.room(at, part.range.len()))
                 }
                 (Operation::Read(_), _) => Some(()),
-                (_, Carriage::Slot(mut words)) => memory.scatter_from(Span::of_words(&mut words)),
+                (_, Carriage::Slot) => memory.scatter_from(self.lane.ring().payload(self.position)),
                 (_, Carriage::Room { at }) => memory.scatter_from(self.lane.room(at, part.range.len())),
                 (_, Carriage::Pull { key, address }) => {
                     Some(self.pull(rules, part.message.operation, (key, address), (&pass, &memory))?)

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nonic_os::deque::Deque;
+use nonic_os::ring::Frame;
 use nonic_os::room::Room;
 use nonic_os::span::{Span, Spans};
 use nonic_proto::{Srqn, Transport};
@@ -37,6 +38,7 @@ pub const VISIT_BYTES: u32 = 1 << 20;
 /// A long message goes in parts of this size, so that the two copies overlap.
 const PART_BYTES: u32 = 32 << 10;
 
+const LOOK_AHEAD: usize = 4;
 const LEAST_SLOTS: u32 = 32;
 /// A datagram's slot stays taken after its request has completed.
 const DATAGRAM_SLOTS: u32 = 512;
@@ -184,16 +186,21 @@ impl Outbound {
         self.note();
     }
 
-    /// Starts fetching the next slot, if it is free.
+    /// The room in the next slot, if that is free.
     #[inline(always)]
-    pub fn prepare_slot(&self) -> Option<()> {
-        self.check_slot().ok().map(|()| self.lane.ring().prepare(self.next_position()))
+    pub fn next_payload(&self) -> Option<Span<'_>> {
+        self.check_slot().ok()?;
+        // In a stream, the responder is done with the slots ahead, and taking them early hides the wait.
+        if self.in_flight.len() > 1 && self.in_flight.len() + LOOK_AHEAD < self.most_in_flight {
+            self.lane.ring().prepare(self.next_position().wrapping_add(LOOK_AHEAD as u32));
+        }
+        Some(self.lane.ring().payload(self.next_position()))
     }
 
-    /// Fills the slot that has been prepared with a whole two-sided message.
+    /// Sends a two-sided message whose bytes are in the next slot.
     #[inline(always)]
-    pub fn push(&mut self, rules: &Rules, express: &Express, words: [u64; 4], receipt: Option<u32>) {
-        let cargo = Cargo { range: 0..express.message.length, carriage: Carriage::Slot(words), room: 0..0 };
+    pub fn push(&mut self, rules: &Rules, express: &Express, receipt: Option<u32>) {
+        let cargo = Cargo { range: 0..express.message.length, carriage: Carriage::Slot, room: 0..0 };
         self.send_part(rules, (express.message, express.is_signaled()), cargo, false, receipt);
     }
 
@@ -267,9 +274,8 @@ impl Outbound {
         let operation = outgoing.message.operation;
         let is_read = matches!(operation, Operation::Read(_));
         if left as usize <= if is_read { 0 } else { SLOT_BYTES } {
-            let mut words = [0; 4];
-            gather(rules, outgoing, rest.clone(), Span::of_words(&mut words))?;
-            return Ok(Cargo { range: rest, carriage: Carriage::Slot(words), room: 0..0 });
+            gather(rules, outgoing, rest.clone(), self.lane.ring().payload(self.next_position()))?;
+            return Ok(Cargo { range: rest, carriage: Carriage::Slot, room: 0..0 });
         }
         if left > SHARED_COPIED_BYTES
             && may_pull
@@ -347,7 +353,12 @@ impl Outbound {
     #[inline(always)]
     fn publish(&mut self, descriptor: &Descriptor, sent: Sent) {
         let ring = self.lane.ring();
-        ring.publish(self.next_position(), &descriptor.encode());
+        let Frame { head, body } = descriptor.encode();
+        if descriptor.has_payload_in_slot() {
+            ring.publish_words(self.next_position(), head, &[body[0], body[1], body[2]]);
+        } else {
+            ring.publish_words(self.next_position(), head, &body);
+        }
         self.asking += u32::from(sent.asks_verdict);
         self.in_flight.push_back(sent);
         self.note();

@@ -107,7 +107,8 @@ pub struct UsualGate {
     gate: usize,
 }
 
-#[inline]
+/// Inlined, its call into the dynamic linker is hoisted onto paths that never need it.
+#[inline(never)]
 fn own_gate() -> usize {
     thread_local!(static GATE: usize = THREADS.fetch_add(1, SeqCst));
     GATE.with(|gate| *gate)

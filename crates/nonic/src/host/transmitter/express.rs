@@ -1,7 +1,6 @@
 //! Sending or carrying out a request while it is being posted, when there is no choice to make.
 
 use nonic_os::access::Direction;
-use nonic_os::span::Span;
 
 use super::Transmitter;
 use crate::host::descriptor::SLOT_BYTES;
@@ -15,12 +14,10 @@ impl Transmitter {
     #[inline(always)]
     pub fn push(&mut self, rules: &mut Rules, express: &Express, receipt: Option<u32>) -> Option<()> {
         let (_, lane) = self.lanes.current().filter(|_| express.message.length as usize <= SLOT_BYTES)?;
-        lane.prepare_slot()?;
-        let mut words = [0; 4];
-        let pass = rules.usual_pass();
-        Span::of_words(&mut words).copy_from(rules.express_memory(&pass, express, false)?);
+        let (payload, pass) = (lane.next_payload()?, rules.usual_pass());
+        payload.copy_from(rules.express_memory(&pass, express, false)?);
+        lane.push(rules, express, receipt);
         drop(pass);
-        lane.push(rules, express, words, receipt);
         rules.issue_express(express);
         Some(())
     }

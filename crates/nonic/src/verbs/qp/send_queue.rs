@@ -124,11 +124,12 @@ impl SendQueue {
             // SAFETY: the caller's promise is the same.
             unsafe { self.keep_inline(slot, sges, length as usize) };
         } else {
-            place(&mut self.sges, slot * self.capacities.send_sges as usize, sges.len(), Sge::default())
-                .copy_from_slice(sges);
+            let kept =
+                place(&mut self.sges, slot * self.capacities.send_sges as usize, sges.len(), Sge::default);
+            kept.iter_mut().zip(sges).for_each(|(kept, sge)| *kept = *sge);
         }
         if let Some(destination) = destination {
-            place(&mut self.destinations, slot, 1, *destination)[0] = *destination;
+            place(&mut self.destinations, slot, 1, || *destination)[0] = *destination;
         }
         let length =
             if matches!(work, Work::Transfer(Operation::Atomic(_, Atomic::Write(_)))) { 8 } else { length };
@@ -187,7 +188,7 @@ impl SendQueue {
     #[inline(always)]
     unsafe fn keep_inline(&mut self, slot: usize, sges: &[Sge], length: usize) {
         let start = slot * self.capacities.inline_bytes as usize;
-        let mut room = Span::of_cells(place(&mut self.inline, start, length, Cell::new(0)));
+        let mut room = Span::of_cells(place(&mut self.inline, start, length, Cell::default));
         for sge in sges.iter().filter(|sge| sge.length > 0) {
             // SAFETY: the caller vouches for the range, which is only read.
             room.copy_from(unsafe { Span::new(sge.address as usize, sge.length as usize) });
@@ -227,10 +228,16 @@ impl SendQueue {
     }
 }
 
-#[inline]
-fn place<T: Clone>(store: &mut Vec<T>, start: usize, count: usize, filler: T) -> &mut [T] {
+#[inline(always)]
+fn place<T>(store: &mut Vec<T>, start: usize, count: usize, filler: impl FnMut() -> T) -> &mut [T] {
     if store.len() < start + count {
-        store.resize(start + count, filler);
+        grow(store, start + count, filler);
     }
     &mut store[start..start + count]
+}
+
+#[cold]
+#[inline(never)]
+fn grow<T>(store: &mut Vec<T>, len: usize, filler: impl FnMut() -> T) {
+    store.resize_with(len, filler);
 }
