@@ -212,9 +212,7 @@ impl State {
         match &mut self.outlet {
             Outlet::Unclaimed(waiting) => waiting.retain(|news| !matches(news)),
             Outlet::Channel(channel, _) => {
-                channel
-                    .events()
-                    .withdraw(|pending| std::ptr::eq(&*pending.end, end) && matches(&pending.news));
+                channel.events().withdraw(std::ptr::from_ref(end).addr(), |pending| matches(&pending.news));
             }
             Outlet::Muted | Outlet::Destroyed => {}
         }
@@ -228,7 +226,7 @@ impl State {
         match std::mem::replace(&mut self.outlet, next) {
             Outlet::Unclaimed(waiting) => waiting,
             Outlet::Channel(channel, _) => {
-                let withdrawn = channel.events().withdraw(|pending| std::ptr::eq(&*pending.end, end));
+                let withdrawn = channel.events().withdraw(std::ptr::from_ref(end).addr(), |_| true);
                 withdrawn.into_iter().map(|pending| pending.news).collect()
             }
             Outlet::Muted | Outlet::Destroyed => Vec::new(),

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use nonic_os::Errno;
-use nonic_os::event_queue::EventQueue;
+use nonic_os::event_queue::{EventQueue, Owned};
 use nonic_proto::cm::{self, Offer, PrivateData, RejectReason, Silence};
 use nonic_proto::{Gid, QKey, Qpn, Transport};
 
@@ -32,6 +32,12 @@ pub struct Pending {
     pub cookie: Cookie,
     pub(super) end: Arc<End>,
     pub(super) news: News,
+}
+
+impl Owned for Pending {
+    fn owner(&self) -> usize {
+        Arc::as_ptr(&self.end).addr()
+    }
 }
 
 pub(super) enum News {

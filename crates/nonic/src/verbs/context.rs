@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use nonic_os::event_queue::EventQueue;
+use nonic_os::event_queue::{EventQueue, Owned};
 use nonic_proto::Guid;
 
 pub use super::domain::{Pd, PdNumber};
@@ -16,11 +16,23 @@ use crate::node::{Device, Node};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Cookie(pub usize);
 
+impl Owned for Cookie {
+    fn owner(&self) -> usize {
+        self.0
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AsyncEvent {
     pub kind: AsyncKind,
     /// For an event of a port, its number.
     pub cookie: Cookie,
+}
+
+impl Owned for AsyncEvent {
+    fn owner(&self) -> usize {
+        self.cookie.0
+    }
 }
 
 /// The numbers are those of libibverbs.
@@ -119,6 +131,6 @@ impl Reporter {
     }
 
     pub fn withdraw(&self) {
-        self.events.withdraw(|event| event.cookie == self.cookie && is_of_object(event.kind as u32));
+        self.events.withdraw(self.cookie.0, |event| is_of_object(event.kind as u32));
     }
 }

@@ -185,7 +185,7 @@ impl Cq {
             let CqCore { reporter, channel, queue, .. } = &*self.core;
             queue.lock().kept_back = None;
             reporter.withdraw();
-            channel.iter().for_each(|channel| _ = channel.withdraw(|cookie| *cookie == reporter.cookie));
+            channel.iter().for_each(|channel| _ = channel.withdraw(reporter.cookie.0, |_| true));
         });
     }
 }
