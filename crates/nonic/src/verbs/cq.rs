@@ -1,5 +1,7 @@
 //! Completion queues and their channels.
 
+use std::cell::Cell;
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
@@ -86,6 +88,7 @@ impl Cq {
             parent_domain.as_ref().map(|domain| domain.new_queue(capacity, Resource::CompletionQueue));
         let queue = Queue {
             entries: entries.transpose()?.unwrap_or_default(),
+            purged: HashMap::new(),
             moderation: Moderation::default(),
             kept_back: None,
             capacity: capacity as usize,
@@ -129,6 +132,7 @@ impl Cq {
             return Ok(0);
         }
         let mut queue = core.queue.lock();
+        queue.sweep();
         let mut count = 0;
         while count < max && queue.retire_oldest(&mut take) {
             count += 1;
@@ -158,6 +162,7 @@ impl Cq {
         let room =
             self.parent_domain.as_ref().map(|domain| domain.borrow_room(capacity, Resource::CompletionQueue));
         let (room, mut queue) = (room.transpose()?.flatten(), self.core.queue.lock());
+        queue.sweep();
         let left_over = room.and_then(|room| room.house(&mut queue.entries));
         let fits = queue.entries.len() <= capacity as usize;
         queue.capacity = if fits { capacity as usize } else { queue.capacity };
@@ -222,6 +227,8 @@ pub struct CqCore {
 
 struct Queue {
     entries: Deque<Entry>,
+    /// A QP's entries before its place here are dead. They are swept out before any entry is taken.
+    purged: HashMap<Qpn, usize>,
     moderation: Moderation,
     /// How many completions are waiting for their event, and when it is due at the latest.
     kept_back: Option<(u32, Instant)>,
@@ -247,6 +254,22 @@ pub struct Entry {
 }
 
 impl Queue {
+    #[inline]
+    fn sweep(&mut self) {
+        if !self.purged.is_empty() {
+            self.remove_purged();
+        }
+    }
+
+    #[cold]
+    fn remove_purged(&mut self) {
+        let (purged, next) = (std::mem::take(&mut self.purged), Cell::new(0));
+        self.entries.retain(|entry| {
+            let place = next.replace(next.get() + 1);
+            purged.get(&entry.completion.qpn).is_none_or(|end| place >= *end)
+        });
+    }
+
     /// Returns whether there was one.
     #[inline]
     fn retire_oldest(&mut self, take: impl FnOnce(&Completion)) -> bool {
@@ -322,6 +345,10 @@ impl CqCore {
 
     #[cold]
     fn overflow(&self, queue: &mut Queue) -> std::result::Result<(), Overrun> {
+        queue.sweep();
+        if !queue.is_overrun && queue.entries.len() < queue.capacity {
+            return Ok(());
+        }
         if self.ignore_overrun {
             queue.retire_oldest(|_| {});
             return Ok(());
@@ -385,8 +412,14 @@ impl CqCore {
 
     /// Removes the completions of a QP that is being reset or destroyed.
     pub fn purge(&self, qpn: Qpn) {
+        // Thousands of QPs may go while their flushed requests lie unread, so they share their sweeps.
+        const ENTRIES_SWEPT_FOR_EACH: usize = 256;
         let mut queue = self.queue.lock();
-        queue.entries.retain(|entry| entry.completion.qpn != qpn);
+        let end = queue.entries.len();
+        queue.purged.insert(qpn, end);
+        if end <= queue.purged.len() * ENTRIES_SWEPT_FOR_EACH {
+            queue.sweep();
+        }
         self.len.store(queue.entries.len(), Ordering::Relaxed);
     }
 }

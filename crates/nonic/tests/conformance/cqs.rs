@@ -23,6 +23,7 @@ on_every_link![
     arming_and_then_polling_never_misses_a_completion,
     a_cq_made_as_another_goes_misses_nothing,
     a_cqs_unread_events_go_with_it,
+    a_reset_frees_room_in_a_long_cq_and_spares_later_completions,
 ];
 
 /// A sender, and a QP whose receives complete on `cq`.
@@ -54,6 +55,23 @@ fn a_poll_takes_no_more_than_it_asks_for(bed: &Testbed) {
     assert_eq!(counts, [0, 1, 4, 5, 0]);
     assert!(ids.into_iter().eq(0..10));
     member.assert_no_event();
+}
+
+fn a_reset_frees_room_in_a_long_cq_and_spares_later_completions(bed: &Testbed) {
+    let member = bed.member();
+    let cq = member.cq(1000);
+    let mut ends: Vec<_> = (0..10).map(|nth| fill(&member, &cq, nth * 100..(nth + 1) * 100)).collect();
+    let first = ends.remove(0);
+    ends.pop();
+    first.move_to(State::Reset);
+    let first = first.ready();
+    (900..1100).for_each(|id| first.receive(id, []));
+    first.move_to(State::Error);
+    ends.remove(0);
+    let last = fill(&member, &cq, 1100..1150);
+    ends.remove(0);
+    assert_eq!(outcomes(&cq, 850), all(300..1150, Flushed));
+    last.assert_quiet();
 }
 
 fn queues_that_share_a_cq_each_keep_their_order(bed: &Testbed) {
