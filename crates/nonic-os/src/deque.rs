@@ -115,8 +115,10 @@ impl<T: Copy> Deque<T> {
 
     #[cold]
     fn grow(&mut self) {
-        let mut heap = Vec::with_capacity((2 * self.capacity).max(4));
-        let slots = NonNull::from(heap.spare_capacity_mut()).cast();
+        // Its neighbours on the heap may be other threads', so each end has a cache line to spare.
+        let margin = 64usize.div_ceil(size_of::<T>());
+        let mut heap = Vec::with_capacity((2 * self.capacity).max(4) + 2 * margin);
+        let slots = NonNull::from(&mut heap.spare_capacity_mut()[margin..]).cast();
         // SAFETY: the new block is larger, and is kept from here on.
         unsafe { self.move_to(slots, (2 * self.capacity).max(4)) };
         self.heap = heap;

@@ -22,6 +22,8 @@ pub enum Role {
     Responder,
 }
 
+// Its neighbour on the heap may be another thread's.
+#[repr(align(64))]
 pub struct End {
     qp: Arc<QpCore>,
     role: Role,

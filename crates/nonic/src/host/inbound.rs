@@ -25,6 +25,8 @@ use crate::verbs::work::{Operation, Work};
 const TURN_FRAMES: u32 = 32;
 const TURN_BYTES: usize = 32 << 10;
 
+// Its neighbour on the heap may be another thread's.
+#[repr(align(64))]
 pub struct Inbound {
     lane: Lane,
     end: Arc<End>,

@@ -43,6 +43,8 @@ const LEAST_SLOTS: u32 = 32;
 /// A datagram's slot stays taken after its request has completed.
 const DATAGRAM_SLOTS: u32 = 512;
 
+// Its neighbour on the heap may be another thread's.
+#[repr(align(64))]
 pub struct Outbound {
     lane: Lane,
     responder: Arc<Peer>,

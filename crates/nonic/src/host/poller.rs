@@ -38,6 +38,8 @@ const MOST_NEIGHBOURS: usize = 4;
 
 thread_local!(static NEIGHBOURS: RefCell<Vec<Weak<Poller>>> = const { RefCell::new(Vec::new()) });
 
+// Its neighbour on the heap may be another thread's.
+#[repr(align(64))]
 pub struct Poller {
     node: Arc<Node>,
     pub(super) id: u16,

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use nonic_os::biased::BiasedMutex;
 use nonic_os::deque::Deque;
 use nonic_os::event_queue::EventQueue;
+use nonic_os::sync::Padded;
 use nonic_proto::{IdPool, Qpn};
 
 use super::completion::{Completion, Status};
@@ -211,6 +212,8 @@ impl Drop for Cq {
 }
 
 /// The part of a CQ that its QPs use.
+// Its neighbour on the heap may be another thread's.
+#[repr(align(64))]
 pub struct CqCore {
     itself: Weak<Self>,
     has_timestamps: bool,
@@ -237,7 +240,7 @@ struct Queue {
     is_overrun: bool,
     free_seats: IdPool,
     /// How many slots each send queue has got back.
-    seats: Vec<Arc<AtomicU64>>,
+    seats: Vec<Arc<Padded<AtomicU64>>>,
 }
 
 /// Names a send queue to its CQ.
@@ -396,7 +399,7 @@ impl CqCore {
 
     /// `freed` is where the send queue reads how many slots it has got back.
     #[cold]
-    pub fn seat(&self, freed: &Arc<AtomicU64>) -> Seat {
+    pub fn seat(&self, freed: &Arc<Padded<AtomicU64>>) -> Seat {
         let mut queue = self.queue.lock();
         let seat = queue.free_seats.take().expect("there are fewer QPs than numbers");
         let seats = queue.seats.len().max(seat as usize + 1);

@@ -26,6 +26,8 @@ use crate::verbs::xrc::Server;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct QpSerial(pub u64);
 
+// Its neighbour on the heap may be another thread's.
+#[repr(align(64))]
 pub struct QpCore {
     pub node: Arc<Node>,
     pub qpn: Qpn,

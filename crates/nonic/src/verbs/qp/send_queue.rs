@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use nonic_os::Errno;
 use nonic_os::deque::Deque;
 use nonic_os::span::Span;
+use nonic_os::sync::Padded;
 use nonic_proto::{Atomic, Srqn, Transport};
 
 use super::pacing::Pacer;
@@ -32,7 +33,7 @@ pub struct SendQueue {
     pub(super) fetching: usize,
     pub(super) completed: u64,
     /// How many requests have given their slots back.
-    pub(super) freed: Arc<AtomicU64>,
+    pub(super) freed: Arc<Padded<AtomicU64>>,
     /// Taken at its first completion.
     pub(super) seat: Option<Seat>,
     // These are indexed by slot, and grow only as far as the queue has ever been filled.
