@@ -39,7 +39,8 @@ fn main() {
 }
 
 fn watch_sources(crates: &Path, this_crate: &Path) {
-    let others = entries(crates).filter(|path| path.is_dir() && path != this_crate);
+    let others =
+        entries(crates).filter(|path| path.is_dir() && path != this_crate && !path.ends_with("nonic-bench"));
     let sources = others
         .flat_map(|other| entries(&other))
         .filter(|path| !["tests", "benches", "examples"].iter().any(|unused| path.ends_with(unused)));
