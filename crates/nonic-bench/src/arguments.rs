@@ -23,7 +23,7 @@ user namespaces. It fails if a row cannot be measured, but not if a target is mi
 pub struct Arguments {
     /// What to measure [default: everything]
     parts: Vec<Part>,
-    /// Measure only the rows whose names contain one of these
+    /// Measure only the rows whose names begin or end with one of these
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     only: Vec<String>,
     /// How often to measure each row. The sweep takes half as many, rounded up
@@ -69,7 +69,8 @@ pub enum Part {
 impl Arguments {
     pub fn wants_row(&self, part: Part, name: &str) -> bool {
         (self.parts.is_empty() || self.parts.contains(&part))
-            && (self.only.is_empty() || self.only.iter().any(|wanted| name.contains(wanted)))
+            && (self.only.is_empty()
+                || self.only.iter().any(|wanted| name.starts_with(wanted) || name.ends_with(wanted)))
     }
 }
 

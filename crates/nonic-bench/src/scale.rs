@@ -127,11 +127,16 @@ impl Row {
         let (against, result, target, is_met) = match self.judged {
             Judged::Ratio(target) => {
                 let ratio = Spread::of(pairs.iter().map(|[work, base]| work / base));
-                (typical(1), format!("× {ratio}"), target.to_string(), target.is_met_by(ratio.median))
+                (typical(1), format!("ratio {ratio}"), target.to_string(), target.is_met_by(ratio.median))
             }
             Judged::Difference(target) => {
                 let added = Spread::of(pairs.iter().map(|[work, base]| work - base));
-                (typical(1), format!("+ {added}"), format!("{target} {unit}"), target.is_met_by(added.median))
+                (
+                    typical(1),
+                    format!("adds {added}"),
+                    format!("{target} {unit}"),
+                    target.is_met_by(added.median),
+                )
             }
             Judged::Finishing => (String::new(), "no error".into(), "finishes".into(), true),
         };
@@ -190,7 +195,7 @@ mod tests {
 
     #[test]
     fn a_row_is_judged_by_its_ratio_or_its_difference() {
-        assert_eq!(cells("asleep", &[[8.0, 5.0]]), ["× 1.60 (1.60 to 1.60)", "at most 1.5", "**no**"]);
-        assert_eq!(cells("start-up", &[[60.0, 20.0]]), ["+ 40.0 (40.0 to 40.0)", "under 50 ms", "yes"]);
+        assert_eq!(cells("asleep", &[[8.0, 5.0]]), ["ratio 1.60 (1.60 to 1.60)", "at most 1.5", "**no**"]);
+        assert_eq!(cells("start-up", &[[60.0, 20.0]]), ["adds 40.0 (40.0 to 40.0)", "under 50 ms", "yes"]);
     }
 }
