@@ -100,6 +100,7 @@ impl<H: Copy> Requester<H> {
             self.fail(Failure::RetryExceeded);
         }
         self.usage.has_lost = true;
+        self.clock.note_loss();
         self.window.halve();
         self.rewind();
     }

@@ -12,6 +12,11 @@ use crate::RnrTimer;
 pub const LEAST_TIMEOUT: Duration = Duration::from_millis(4);
 const MOST_DOUBLINGS: u32 = 8;
 
+/// On a way that has just lost a packet, silence more likely means another loss than a slow
+/// responder. So for some round trips a probe does not wait for a scheduler's slice.
+const LEAST_WARY_PATIENCE: Duration = Duration::from_micros(400);
+const WARY_ROUND_TRIPS: u8 = 64;
+
 #[derive(Default)]
 pub struct RetryClock {
     state: State,
@@ -20,6 +25,7 @@ pub struct RetryClock {
     round_trip: Option<RoundTrip>,
     /// Probes since the round trip was last measured.
     doublings: u32,
+    wary_round_trips: u8,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -66,7 +72,7 @@ impl RetryClock {
 
     #[inline]
     pub fn measure(&mut self, sample: Duration) {
-        self.doublings = 0;
+        (self.doublings, self.wary_round_trips) = (0, self.wary_round_trips.saturating_sub(1));
         self.round_trip = Some(match self.round_trip {
             None => RoundTrip { mean: sample, deviation: sample / 2 },
             Some(RoundTrip { mean, deviation }) => RoundTrip {
@@ -74,6 +80,11 @@ impl RetryClock {
                 deviation: (deviation * 3 + mean.abs_diff(sample)) / 4,
             },
         });
+    }
+
+    /// The responder has shown that a packet was lost.
+    pub fn note_loss(&mut self) {
+        self.wary_round_trips = WARY_ROUND_TRIPS;
     }
 
     /// Returns false if there is none left.
@@ -129,7 +140,7 @@ impl RetryClock {
     /// A QP that allows no retry has asked for nothing to be sent twice.
     #[inline]
     fn next_probe(&self, terms: &Terms, now: Instant) -> Option<Instant> {
-        self.patience()
+        self.patience_from(if self.wary_round_trips > 0 { LEAST_WARY_PATIENCE } else { LEAST_TIMEOUT })
             .filter(|_| terms.retry_count.get() > 0)
             .map(|patience| now + patience * (1 << self.doublings))
     }
@@ -137,6 +148,48 @@ impl RetryClock {
     /// After this long an answer is overdue.
     #[inline]
     pub fn patience(&self) -> Option<Duration> {
-        self.round_trip.map(|RoundTrip { mean, deviation }| (2 * mean + 4 * deviation).max(LEAST_TIMEOUT))
+        self.patience_from(LEAST_TIMEOUT)
+    }
+
+    #[inline]
+    fn patience_from(&self, least: Duration) -> Option<Duration> {
+        self.round_trip.map(|RoundTrip { mean, deviation }| (2 * mean + 4 * deviation).max(least))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::subnet::PKey;
+    use crate::{AckTimeout, Mtu, RetryCount, Transport};
+
+    #[test]
+    fn probes_come_sooner_for_a_while_after_a_loss_and_use_no_retry() {
+        let terms = Terms {
+            transport: Transport::Rc,
+            peer: Default::default(),
+            srq: Default::default(),
+            pkey: PKey::DEFAULT,
+            mtu: Mtu::B4096,
+            timeout: AckTimeout::new(14).unwrap(),
+            retry_count: RetryCount::saturating(1),
+            rnr_retry: Default::default(),
+            rnr_timer: Default::default(),
+            initiator_depth: 1,
+        };
+        let (mut clock, now) = (RetryClock::default(), Instant::now());
+        let next_wait = |clock: &mut RetryClock| {
+            clock.measure(Duration::from_micros(20));
+            clock.reset();
+            clock.start(&terms, now);
+            clock.deadline().unwrap() - now
+        };
+        assert_eq!(next_wait(&mut clock), LEAST_TIMEOUT);
+        clock.note_loss();
+        assert_eq!(next_wait(&mut clock), LEAST_WARY_PATIENCE);
+        for _ in 0..5 {
+            assert_eq!(clock.expire(&terms, clock.deadline().unwrap()), Some(Due::Resend));
+        }
+        assert_eq!((0..WARY_ROUND_TRIPS).map(|_| next_wait(&mut clock)).last(), Some(LEAST_TIMEOUT));
     }
 }
