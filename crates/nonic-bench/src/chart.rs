@@ -62,7 +62,7 @@ fn draw_panel(area: &Area, panel: usize, curves: &[Curve]) -> Result<()> {
         .x_label_formatter(&size_label)
         .y_label_formatter(&figure_label)
         .y_labels(if is_latency { (most - least) as usize + 1 } else { 8 })
-        .max_light_lines(0)
+        .light_line_style(TRANSPARENT)
         .bold_line_style(INK.mix(0.25))
         .axis_style(INK)
         .label_style(font(16))
