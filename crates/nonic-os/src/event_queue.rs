@@ -84,6 +84,16 @@ impl<T> EventQueue<T> {
         _ = rustix::io::write(self, &1u64.to_ne_bytes());
     }
 
+    pub fn is_empty(&self) -> bool {
+        let events = self.events.lock();
+        events.fresh.is_empty() && events.filed.is_empty()
+    }
+
+    /// The program decides this, with `O_NONBLOCK`.
+    pub fn is_blocking(&self) -> bool {
+        rustix::fs::fcntl_getfl(self).is_ok_and(|flags| !flags.contains(rustix::fs::OFlags::NONBLOCK))
+    }
+
     /// Hands the oldest event to `deliver`, which no `withdraw` can overlap. The caller has read a
     /// token. There is no event if it was withdrawn meanwhile.
     pub fn take<R>(&self, deliver: impl FnOnce(T) -> R) -> Option<R> {

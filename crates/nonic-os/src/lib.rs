@@ -28,6 +28,7 @@ pub mod sharing;
 pub mod socket;
 pub mod span;
 pub mod spawn;
+pub mod stand_in;
 pub mod sync;
 pub mod udp;
 pub mod uninherited;

@@ -18,6 +18,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use crate::barrier;
 use crate::doorbell::Doorbell;
 use crate::ready::{self, ReadySet};
+use crate::stand_in::StandIns;
 use crate::sync::{AtomicU32, Padded, fence};
 
 /// Which watch of its process a ring belongs to, and which bit of it.
@@ -112,6 +113,7 @@ impl Watch {
 #[repr(C)]
 pub struct Switchboard {
     pub doorbell: Padded<Doorbell>,
+    pub stand_ins: Padded<StandIns>,
     pub ready: ReadySet,
 }
 
@@ -125,9 +127,11 @@ impl Switchboard {
         }
     }
 
-    /// Wakes the covering thread for a watch, whether or not it is leased.
+    /// Wakes the covering thread or a stand-in for a watch, whether or not it is leased.
     pub fn summon(&self, address: Address) {
         self.ready.mark(address.watch.into());
-        self.doorbell.ring();
+        if !self.stand_ins.wake_one() {
+            self.doorbell.ring();
+        }
     }
 }

@@ -1,9 +1,7 @@
 //! A small verbs program: RC connections that share one CQ, and carry one word in each SEND.
 
 use std::collections::VecDeque;
-use std::io::Read;
 use std::net::SocketAddr;
-use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -36,7 +34,6 @@ pub struct Station {
     cq: Arc<Cq>,
     completion_channel: Arc<CompletionChannel>,
     /// The channel's descriptor, to block on as a C program does.
-    completion_tokens: std::fs::File,
     region: Region,
     inboxes: Box<[Inbox]>,
     /// Each word with the connection that it came by.
@@ -76,7 +73,6 @@ impl Station {
             channel,
             pd: pd.clone(),
             cq: Cq::new(context, options)?,
-            completion_tokens: completion_channel.events().as_fd().try_clone_to_owned()?.into(),
             completion_channel,
             // SAFETY: the memory is atomics, which may change at any time, and it outlives the region.
             region: unsafe { Region::register(pd, extent, Access::LOCAL_WRITE | Access::REMOTE_WRITE)? },
@@ -212,8 +208,7 @@ impl Station {
         while self.arrived.is_empty() {
             self.cq.arm(Arm::Any)?;
             if self.drain()? == 0 {
-                self.completion_tokens.read_exact(&mut [0; 8])?;
-                self.completion_channel.events().take(drop);
+                self.completion_channel.wait()?;
                 self.drain()?;
             }
         }

@@ -5,9 +5,10 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
 
 use nonic::raw::{CompletionChannel, Context, Cookie};
+use nonic_os::stand_in::Sleep;
 
 use crate::abi::*;
-use crate::entry::{Errno, MinusOne, answer, next_event};
+use crate::entry::{Errno, MinusOne, answer, guard, next_event};
 use crate::handles::{self, Kind};
 
 impl Kind for Arc<CompletionChannel> {
@@ -52,6 +53,15 @@ blocking_export!(
 
 fn next_cq(channel: *mut ibv_comp_channel) -> Result<(*mut ibv_cq, *mut c_void), Errno> {
     let find = || handles::find::<Arc<CompletionChannel>>(channel);
+    while let Some(sleep) = guard(|| Ok(find()?.begin_sleep()))? {
+        let was_woken = sleep.take();
+        let is_destroyed = guard(|| find().map(|found| found.end_sleep())).is_err();
+        // A read of a device file that has been closed does not end either, but for a signal.
+        while was_woken && is_destroyed && Sleep::endless().take() {}
+        if !was_woken || is_destroyed {
+            return Err(Errno::INTR);
+        }
+    }
     next_event(|| Ok(find()?.events().as_fd().as_raw_fd()), || Ok(find()?.events().take(deliver).flatten()))
 }
 

@@ -1,4 +1,4 @@
-//! Completion queues and their channels.
+//! Completion queues.
 
 use std::cell::Cell;
 use std::collections::HashMap;
@@ -8,35 +8,17 @@ use std::time::{Duration, Instant};
 
 use nonic_os::biased::BiasedMutex;
 use nonic_os::deque::Deque;
-use nonic_os::event_queue::EventQueue;
 use nonic_os::sync::Padded;
 use nonic_proto::{IdPool, Qpn};
 
+use super::channel::{ChannelCore, CompletionChannel};
 use super::completion::{Completion, Status};
-use super::context::{self, AsyncKind, Context, Cookie, Reporter};
+use super::context::{AsyncKind, Context, Cookie, Reporter};
 use super::domain::{Pd, Resource};
 use crate::error::{Result, require};
 use crate::host::Poller;
 use crate::limits;
 use crate::wire::Wire;
-
-/// Where armed CQs announce a completion, by their cookies.
-pub struct CompletionChannel {
-    context: Arc<Context>,
-    events: Arc<EventQueue<Cookie>>,
-}
-
-impl CompletionChannel {
-    pub fn new(context: &Arc<Context>) -> Result<Arc<Self>> {
-        context.device().check_usable()?;
-        Ok(Arc::new(Self { context: context.clone(), events: Arc::new(context::new_event_queue()?) }))
-    }
-
-    /// A CQ's unread events go when it does.
-    pub fn events(&self) -> &EventQueue<Cookie> {
-        &self.events
-    }
-}
 
 #[derive(Clone, Default)]
 pub struct CqOptions {
@@ -104,7 +86,7 @@ impl Cq {
             poller,
             has_timestamps,
             reporter: context.reporter(cookie),
-            channel: channel.as_ref().map(|channel| channel.events.clone()),
+            channel: channel.as_ref().map(|channel| channel.core.clone()),
             ignore_overrun,
             has_wire_traffic: AtomicBool::new(false),
             len: AtomicUsize::new(0),
@@ -191,7 +173,7 @@ impl Cq {
             let CqCore { reporter, channel, queue, .. } = &*self.core;
             queue.lock().kept_back = None;
             reporter.withdraw();
-            channel.iter().for_each(|channel| _ = channel.withdraw(reporter.cookie.0, |_| true));
+            channel.iter().for_each(|channel| _ = channel.events.withdraw(reporter.cookie.0, |_| true));
         });
     }
 }
@@ -219,7 +201,7 @@ pub struct CqCore {
     has_timestamps: bool,
     pub poller: Arc<Poller>,
     reporter: Reporter,
-    channel: Option<Arc<EventQueue<Cookie>>>,
+    channel: Option<Arc<ChannelCore>>,
     ignore_overrun: bool,
     /// Polling it is to read the network's sockets too.
     pub has_wire_traffic: AtomicBool,
@@ -393,7 +375,7 @@ impl CqCore {
         (queue.armed, queue.kept_back) = (None, None);
         self.poller.set_armed(false);
         if let Some(channel) = &self.channel {
-            channel.push(self.reporter.cookie);
+            channel.announce(self.poller.node(), self.reporter.cookie);
         }
     }
 

@@ -1,6 +1,7 @@
 //! The verbs objects and their rules, which are the same on every link.
 
 pub mod address;
+pub mod channel;
 pub mod completion;
 pub mod context;
 pub mod cq;
@@ -20,9 +21,10 @@ pub mod xrc;
 
 pub mod api {
     pub use super::address::AddressHandle;
+    pub use super::channel::CompletionChannel;
     pub use super::completion::{Completion, Opcode, Status};
     pub use super::context::{AsyncEvent, AsyncKind, Context, Cookie, is_of_object};
-    pub use super::cq::{Arm, CompletionChannel, Cq, CqOptions, Moderation};
+    pub use super::cq::{Arm, Cq, CqOptions, Moderation};
     pub use super::domain::{Allocator, Loan, ParentOptions, Pd, Resource, ThreadDomain};
     pub use super::grh::{GRH_BYTES, way_back};
     pub use super::key_table::Access;

@@ -1,6 +1,9 @@
 /* The calls that wait for an event behave as a `read` of a device file does. */
 #include "cm.h"
 
+#include <linux/futex.h>
+#include <sys/syscall.h>
+
 static struct end *near, *far;
 static struct rdma_cm_id *id, *listener;
 
@@ -149,9 +152,11 @@ static void *wait_in_thread(void *wait)
 
 static bool is_waiting_on(int descriptor)
 {
-	unsigned argument;
+	unsigned number, argument, operation;
 	const char *text = file_text("/proc/self/task/%d/syscall", waiter);
-	return sscanf(text, "%*d %x", &argument) == 1 && argument == descriptor;
+	bool is_in_call = sscanf(text, "%u %x %x", &number, &argument, &operation) == 3;
+	/* A thread that waits for a completion event stands in for the service thread, on a shared futex. */
+	return is_in_call && (argument == descriptor || (number == SYS_futex && operation == FUTEX_WAIT_BITSET));
 }
 
 static pthread_t block_in(const struct wait *wait)
@@ -237,6 +242,48 @@ SCENARIO(a_channel_can_be_destroyed_under_a_blocked_thread)
 	MUST(keeps_waiting(thread));
 	OK(pthread_cancel(thread));
 	EXPECT(join(thread) == PTHREAD_CANCELED);
+}
+
+SCENARIO(a_completion_channel_can_be_destroyed_under_a_blocked_thread)
+{
+	pthread_t thread = block_in(&WAITS[0]);
+	struct end *from = open_end(IBV_QPT_RC), *to = open_end(IBV_QPT_RC);
+	close_near();
+	pair(from, to);
+	deliver(from, to);
+	MUST(keeps_waiting(thread));
+	OK(pthread_cancel(thread));
+	EXPECT(join(thread) == PTHREAD_CANCELED);
+}
+
+static void *sleep_for_each_receive(void *argument)
+{
+	struct end *end = argument;
+	for (int count = 0; count < 2000; count++) {
+		struct ibv_cq *cq;
+		void *owner;
+		OK(ibv_req_notify_cq(end->receives, 0));
+		post_receive(end);
+		OK(ibv_get_cq_event(end->channel, &cq, &owner));
+		EXPECT(cq == end->receives);
+		ibv_ack_cq_events(cq, 1);
+		OK(received(end).status);
+	}
+	return NULL;
+}
+
+SCENARIO(threads_that_sleep_side_by_side_each_get_their_own_events)
+{
+	struct end *from[3], *to[3];
+	pthread_t threads[3];
+	for (int nth = 0; nth < 3; nth++) {
+		pair(from[nth] = open_end(IBV_QPT_RC), to[nth] = open_end(IBV_QPT_RC));
+		threads[nth] = start_thread(sleep_for_each_receive, to[nth]);
+	}
+	for (int count = 0; count < 3 * 2000; count++)
+		OK(perform(from[count % 3], IBV_WR_SEND, 8));
+	for (int nth = 0; nth < 3; nth++)
+		join(threads[nth]);
 }
 
 static void be_a_target(int line)
