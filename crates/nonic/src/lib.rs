@@ -1,6 +1,7 @@
 //! RDMA without the NIC: an RDMA device in user space.
 
 mod cm;
+mod dispatch;
 mod error;
 mod fabric;
 mod host;
@@ -32,6 +33,10 @@ pub mod raw {
 
     pub mod cm {
         pub use crate::cm::api::*;
+    }
+
+    pub mod dispatch {
+        pub use crate::dispatch::api::*;
     }
 
     pub mod fabric {

@@ -1,0 +1,98 @@
+//! Turning a CQ's entries into events, and holding back those that outran their connection.
+
+use std::sync::Arc;
+
+use nonic_proto::Qpn;
+
+use super::{Dispatcher, State};
+use crate::dispatch::event::{Completed, Consumer};
+use crate::dispatch::ledger::Ledger;
+use crate::dispatch::pump::Chore;
+use crate::verbs::completion::{Completion, Status};
+use crate::verbs::cq::Cq;
+
+/// An endpoint whose requests complete here.
+pub struct Seat<C: Consumer> {
+    ledger: Arc<Ledger<C>>,
+    /// Present during a handshake.
+    premature: Option<Vec<Completed<C>>>,
+}
+
+impl<C: Consumer> Dispatcher<C> {
+    pub(in crate::dispatch) fn cq(&self) -> Option<&Arc<Cq>> {
+        self.cq.as_ref()
+    }
+
+    pub(in crate::dispatch) fn seat(&self, qpn: Qpn, ledger: &Arc<Ledger<C>>) {
+        self.state.lock().seats.insert(qpn.get(), Seat { ledger: ledger.clone(), premature: None });
+    }
+
+    pub(in crate::dispatch) fn unseat(&self, qpn: Qpn) {
+        let seat = self.state.lock().seats.remove(&qpn.get());
+        drop(seat);
+    }
+
+    pub(in crate::dispatch) fn hold(&self, qpn: Qpn) {
+        if let Some(seat) = self.state.lock().seats.get_mut(&qpn.get()) {
+            seat.premature.get_or_insert_default();
+        }
+    }
+
+    /// Delivers what was held, as flushed unless the connection stands.
+    pub(in crate::dispatch) fn release_held(&self, qpn: Qpn, is_established: bool) {
+        self.update(|state| {
+            self.gather(state, if is_established { 0 } else { usize::MAX });
+            let held = state.seats.get_mut(&qpn.get()).and_then(|seat| seat.premature.take());
+            for mut completed in held.into_iter().flatten() {
+                let Completion { id, status, opcode, .. } = completed.completion;
+                if !is_established && status == Status::Success {
+                    completed.completion = Completion::new(id, Status::Flushed, opcode, qpn);
+                }
+                state.line.push_completion(completed);
+            }
+        });
+    }
+
+    /// Empties the CQ, from which a reset or a destruction would remove completions.
+    pub(in crate::dispatch) fn gather_all(&self) {
+        self.update(|state| self.gather(state, usize::MAX));
+    }
+
+    /// Moves completions into the line until that has `wanted` events.
+    #[inline]
+    pub(super) fn gather(&self, state: &mut State<C>, wanted: usize) {
+        while state.line.len() < wanted
+            && let Some(completed) = self.next_completion(state)
+        {
+            state.line.push_completion(completed);
+        }
+    }
+
+    #[inline]
+    pub(super) fn next_completion(&self, state: &mut State<C>) -> Option<Completed<C>> {
+        let cq = self.cq.as_ref()?;
+        loop {
+            let mut polled = None;
+            _ = cq.poll(1, |completion| polled = Some(*completion));
+            if let Some(completed) = self.resolve(state, polled?) {
+                return Some(completed);
+            }
+        }
+    }
+
+    /// Gives none for a completion that is suppressed, held, or of an endpoint that is going.
+    #[inline]
+    fn resolve(&self, state: &mut State<C>, completion: Completion) -> Option<Completed<C>> {
+        let Seat { ledger, premature } = state.seats.get_mut(&completion.qpn.get())?;
+        let ticket = ledger.redeem(completion.id)?;
+        match completion.status {
+            Status::Success if !ticket.is_signaled => return None,
+            Status::Success | Status::Flushed => {}
+            _ => self.hub.pump.ask(Chore::Break(ledger.endpoint)),
+        }
+        let completed = Completed { endpoint: ledger.tag.clone(), cookie: ticket.cookie, completion };
+        let Some(premature) = premature else { return Some(completed) };
+        premature.push(completed);
+        None
+    }
+}

@@ -1,0 +1,99 @@
+//! The cookies of an endpoint's outstanding requests.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use nonic_os::biased::BiasedMutex;
+
+use super::event::Consumer;
+use super::hub::Key;
+use super::shared_queue::SharedQueue;
+
+/// The lowest bit of a request's ID, since a failed completion need not say what it was for.
+const RECEIVE: u64 = 1;
+
+pub(super) fn receive_id(number: u64) -> u64 {
+    number << 1 | RECEIVE
+}
+
+pub(super) fn send_id(number: u64) -> u64 {
+    number << 1
+}
+
+pub(super) fn is_receive(id: u64) -> bool {
+    id & RECEIVE != 0
+}
+
+pub(super) struct Ledger<C: Consumer> {
+    pub endpoint: Key,
+    pub tag: C::Tag,
+    pub sends: BiasedMutex<Tickets<Ticket<C::Cookie>>>,
+    pub receives: BiasedMutex<Tickets<C::Cookie>>,
+    pub shared: Option<Arc<SharedQueue<C>>>,
+}
+
+pub(super) struct Ticket<Cookie> {
+    pub cookie: Cookie,
+    /// Whether success is to be reported. Failure always is.
+    pub is_signaled: bool,
+}
+
+impl<C: Consumer> Ledger<C> {
+    #[inline]
+    pub fn redeem(&self, id: u64) -> Option<Ticket<C::Cookie>> {
+        if !is_receive(id) {
+            return self.sends.lock().redeem(id >> 1);
+        }
+        let cookie = match &self.shared {
+            Some(shared) => shared.redeem(id >> 1),
+            None => self.receives.lock().redeem(id >> 1),
+        };
+        cookie.map(|cookie| Ticket { cookie, is_signaled: true })
+    }
+}
+
+/// A work queue completes in order, so its tickets are numbered and kept in a line.
+pub(super) struct Tickets<T> {
+    oldest: u64,
+    line: VecDeque<T>,
+}
+
+impl<T> Tickets<T> {
+    pub fn new(depth: u32) -> Self {
+        Self { oldest: 0, line: VecDeque::with_capacity(depth as usize) }
+    }
+
+    pub fn len(&self) -> usize {
+        self.line.len()
+    }
+
+    pub fn oldest(&self) -> Option<&T> {
+        self.line.front()
+    }
+
+    #[inline]
+    pub fn next_number(&self) -> u64 {
+        self.oldest + self.line.len() as u64
+    }
+
+    #[inline]
+    pub fn issue(&mut self, ticket: T) {
+        self.line.push_back(ticket);
+    }
+
+    /// Any earlier ticket is for a request that raced with a reset, and will never complete.
+    #[inline]
+    fn redeem(&mut self, number: u64) -> Option<T> {
+        let mut ticket = None;
+        while self.oldest <= number {
+            ticket = Some(self.line.pop_front()?);
+            self.oldest += 1;
+        }
+        ticket
+    }
+
+    pub fn take_all(&mut self) -> VecDeque<T> {
+        self.oldest = self.next_number();
+        std::mem::take(&mut self.line)
+    }
+}

@@ -1,0 +1,7 @@
+//! Dispatchers, notifiers and endpoints, as a provider uses them.
+
+mod allocation;
+mod connections;
+mod queueing;
+mod support;
+mod wakeups;
