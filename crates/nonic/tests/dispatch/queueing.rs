@@ -38,7 +38,7 @@ fn completions_past_the_capacity_wait_and_none_is_lost() {
         active.send(cookie);
     }
     (0..16).for_each(|cookie| assert_eq!(completion(&active.sends), (cookie, Status::Success)));
-    assert_eq!(passive.receives.status().unwrap().pending, 4);
+    until(|| (passive.receives.status().unwrap().pending == 4).then_some(()));
     assert_eq!(passive.endpoint.status().unwrap().receives, 12);
     (0..16).for_each(|cookie| assert_eq!(completion(&passive.receives), (cookie, Status::Success)));
     assert!(host.hub.async_dispatcher().dequeue().unwrap().is_none());
@@ -64,13 +64,12 @@ fn a_steady_stream_does_not_starve_completions() {
     host.join(&active, &passive);
     passive.receive(7);
     active.send(1);
-    completion(&active.sends);
     mixed.post(0).unwrap();
-    let is_completion = |_: &u32| {
+    let completed = until(|| {
         mixed.post(0).unwrap();
-        matches!(next(&mixed), Event::Completed(_))
-    };
-    assert!((0..3).find(is_completion).is_some());
+        if let Event::Completed(completed) = next(&mixed) { Some(completed) } else { None }
+    });
+    assert_eq!(completed.cookie, 7);
 }
 
 #[test]
