@@ -21,6 +21,9 @@ mod pump;
 mod service_point;
 mod shared_queue;
 
+/// 0.64 ms. A peer that finds no receive would otherwise wait 655 ms before it tries again.
+pub const RNR_TIMER: nonic_proto::RnrTimer = nonic_proto::RnrTimer::new(12).unwrap();
+
 pub mod api {
     pub use super::dispatcher::{Dispatcher, DispatcherStatus, MOST_EVENTS};
     pub use super::endpoint::{

@@ -15,7 +15,7 @@ use crate::dispatch::hub::{self, Key, Member};
 use crate::error::{Error, Result, require};
 use crate::verbs::context::Cookie;
 use crate::verbs::qp::Qp;
-use crate::verbs::qp::attributes::{Change, State};
+use crate::verbs::qp::attributes::{Attributes, Change, Mask, State};
 
 pub const CONNECT_DATA_BYTES: usize = 56;
 pub const ACCEPT_DATA_BYTES: usize = 196;
@@ -45,6 +45,7 @@ pub enum Manner {
 #[derive(Default)]
 pub struct Link {
     phase: Phase,
+    has_failed: bool,
     /// Each ID has a key of its own, so that an event of the last cannot be taken for the next one's.
     id: Option<(Id, Key)>,
     /// What an active end is to ask for, once it has a route.
@@ -112,9 +113,16 @@ impl<C: Consumer> Endpoint<C> {
 
     pub fn status(&self) -> Result<EndpointStatus> {
         self.0.hub.check_not_inherited()?;
-        let Link { phase, local, remote, .. } = *self.0.link.lock();
+        let Link { phase, has_failed, local, remote, .. } = *self.0.link.lock();
         let sends = self.0.ledger.sends.lock().len();
-        Ok(EndpointStatus { phase, local, remote, sends, receives: self.0.ledger.receives.lock().len() })
+        Ok(EndpointStatus {
+            phase,
+            has_failed,
+            local,
+            remote,
+            sends,
+            receives: self.0.ledger.receives.lock().len(),
+        })
     }
 }
 
@@ -253,6 +261,8 @@ impl<C: Consumer> EndpointCore<C> {
 
     fn establish(&self, link: &mut Link, private_data: Vec<u8>) {
         link.note_addresses();
+        let values = Attributes { rnr_timer: crate::dispatch::RNR_TIMER, ..Attributes::default() };
+        _ = self.qp.modify(&Change::new(Mask::MIN_RNR_TIMER, values));
         self.enter(link, Phase::Connected);
         self.announce(ConnectionChange::Established { private_data });
         self.receives.iter().for_each(|dispatcher| dispatcher.release_held(self.qp.number(), true));
@@ -268,6 +278,7 @@ impl<C: Consumer> EndpointCore<C> {
     }
 
     fn end(&self, link: &mut Link, change: ConnectionChange) {
+        link.has_failed = change != ConnectionChange::Disconnected;
         self.part(link);
         self.receives.iter().for_each(|dispatcher| dispatcher.release_held(self.qp.number(), false));
         self.announce(change);

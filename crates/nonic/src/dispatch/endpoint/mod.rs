@@ -41,6 +41,8 @@ pub struct EndpointOptions<'a, C: Consumer> {
 #[derive(Clone, Copy, Debug)]
 pub struct EndpointStatus {
     pub phase: Phase,
+    /// Its last connection ended in anything but a disconnect.
+    pub has_failed: bool,
     pub local: Option<SocketAddr>,
     pub remote: Option<SocketAddr>,
     /// These two count the requests that have not yet been taken off a CQ.
