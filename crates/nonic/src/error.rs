@@ -34,6 +34,10 @@ impl Error {
     pub fn errno(&self) -> Errno {
         self.errno
     }
+
+    pub(crate) fn into_cause(self) -> Cow<'static, str> {
+        self.cause
+    }
 }
 
 /// Refuses with EINVAL unless `holds`.

@@ -61,7 +61,7 @@ impl Console {
         Self::find(settings)?.ok_or(Refusal::NotRunning.into())
     }
 
-    fn find(settings: &Settings) -> Result<Option<Self>> {
+    pub(crate) fn find(settings: &Settings) -> Result<Option<Self>> {
         Ok(console::find(&settings.fabric_id())?.map(Self))
     }
 

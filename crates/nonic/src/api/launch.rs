@@ -1,0 +1,127 @@
+//! Starting a fabric's agent where there is no `nonic` executable.
+//!
+//! The agent must outlive whichever program started it, so it needs a process. A fork would keep a
+//! copy of the program's memory, and any lock that another thread held. So the program's own
+//! executable is run again, and an initialiser turns that process into the agent before `main`.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use nonic_os::spawn;
+
+use crate::error::{Error, Result};
+use crate::raw::fabric::Console;
+use crate::raw::{Agent, Device, Errno, FabricId};
+use crate::settings::Settings;
+
+/// With a fabric's name after them, these are the whole command line of a process that is to be its agent.
+const OWN_EXECUTABLE: &str = "/proc/self/exe";
+const AGENT_NAME: &CStr = c"nonic-agent";
+
+/// As long as the command's agent stays.
+const PROCESS_IDLE: Duration = Duration::from_secs(5);
+const THREAD_IDLE: Duration = Duration::from_millis(200);
+
+/// An agent that is started just as the last one exits finds the address taken, and gives up.
+const START_AGAIN: Duration = Duration::from_secs(1);
+/// By then the executable has shown that it cannot be run again, as under an emulator.
+const PROCESS_LIMIT: Duration = Duration::from_secs(5);
+const START_LIMIT: Duration = Duration::from_secs(20);
+
+/// A private fabric's agent is a thread, and ends with the process at the latest.
+pub fn open_device(settings: &Settings, is_private: bool) -> Result<std::sync::Arc<Device>> {
+    settings.check_net()?;
+    crate::fabric::check_possible(settings)?;
+    // An agent does not go idle while it has a console.
+    let _console = settings.agent.is_none().then(|| summon(settings, is_private)).transpose()?;
+    Device::open(settings)
+}
+
+fn summon(settings: &Settings, is_private: bool) -> Result<Console> {
+    let (fabric, began, mut started) = (settings.fabric_id(), Instant::now(), None::<Instant>);
+    while began.elapsed() < START_LIMIT {
+        if let Some(console) = Console::find(settings)? {
+            return Ok(console);
+        }
+        if started.is_none_or(|at| at.elapsed() > START_AGAIN) {
+            let has_process = !is_private && began.elapsed() < PROCESS_LIMIT && start_process(&fabric);
+            if !has_process {
+                start_thread(&fabric)?;
+            }
+            started = Some(Instant::now());
+        } else {
+            std::thread::sleep(Duration::from_micros(300) + began.elapsed() / 8);
+        }
+    }
+    Err(Error::new(Errno::TIMEDOUT, "the fabric's agent did not start"))
+}
+
+fn start_thread(fabric: &FabricId) -> Result<()> {
+    let started = match Agent::bind(fabric.clone()) {
+        Err(Errno::ADDRINUSE) => Ok(()),
+        bound => {
+            bound.and_then(|agent| spawn::thread("nonic-agent", || _ = agent.run(THREAD_IDLE)).map(drop))
+        }
+    };
+    started.map_err(Error::os("start the fabric's agent"))
+}
+
+fn start_process(fabric: &FabricId) -> bool {
+    let arguments = [&*AGENT_NAME.to_string_lossy(), fabric.as_str()];
+    would_intercept() && spawn::orphan(Path::new(OWN_EXECUTABLE), &arguments).is_ok()
+}
+
+/// Whether running the executable again is sure to reach the initialiser, and never `main`. It is not
+/// if this code is in a shared object, or if the program was started by naming the loader.
+fn would_intercept() -> bool {
+    // This is also the reference that has the linker keep it, only in programs that can come here.
+    let initialiser = std::hint::black_box(&raw const INITIALISER).cast::<c_void>();
+    // SAFETY: the call has no conditions.
+    let [headers, loader] = [libc::AT_PHDR, libc::AT_BASE].map(|entry| unsafe { libc::getauxval(entry) });
+    let is_in_executable = cfg!(target_feature = "crt-static")
+        || loader != 0 && object_of(initialiser).is_some_and(|own| object_of(headers as _) == Some(own));
+    cfg!(target_env = "gnu") && is_in_executable && !is_privileged()
+}
+
+fn object_of(address: *const c_void) -> Option<*mut c_void> {
+    // SAFETY: all zeroes are a valid record, and the address is only looked up.
+    unsafe {
+        let mut found: libc::Dl_info = std::mem::zeroed();
+        (libc::dladdr(address, &mut found) != 0).then_some(found.dli_fbase)
+    }
+}
+
+/// A set-user-ID program must not lend its rights to whoever chooses its command line.
+fn is_privileged() -> bool {
+    // SAFETY: the call has no conditions.
+    unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
+}
+
+/// Its number puts it after the runtime's and allocators' initialisers, and before the program's own.
+#[unsafe(link_section = ".init_array.00200")]
+static INITIALISER: unsafe extern "C" fn(c_int, *const *const c_char) = become_agent_if_asked;
+
+/// # Safety
+///
+/// It is called as glibc calls an initialiser, with the command line.
+unsafe extern "C" fn become_agent_if_asked(count: c_int, arguments: *const *const c_char) {
+    if !cfg!(target_env = "gnu") || count != 3 || arguments.is_null() {
+        return;
+    }
+    // SAFETY: there are three arguments, and each is a C string.
+    let [program, role, fabric] = [0, 1, 2].map(|place| unsafe { CStr::from_ptr(*arguments.add(place)) });
+    if program.to_bytes() != OWN_EXECUTABLE.as_bytes() || role != AGENT_NAME {
+        return;
+    }
+    // SAFETY: `main` has not begun and never will, so nothing will use a descriptor that it inherited.
+    let has_served = !is_privileged() && unsafe { spawn::detach() }.is_ok() && serve(fabric).is_ok();
+    // SAFETY: the call has no conditions. It skips exit handlers, which are the program's.
+    unsafe { libc::_exit(c_int::from(!has_served)) }
+}
+
+fn serve(fabric: &CStr) -> std::result::Result<(), Errno> {
+    _ = rustix::thread::set_name(AGENT_NAME);
+    Agent::raise_descriptor_limit();
+    Agent::bind(FabricId::new(fabric.to_string_lossy()))?.run(PROCESS_IDLE)
+}

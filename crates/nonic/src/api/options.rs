@@ -1,0 +1,120 @@
+//! Choosing a fabric and a device.
+
+use std::str::FromStr;
+
+use super::device::Device;
+use super::error::{Error, Result};
+use super::launch;
+use crate::raw::{self, DeviceIndex};
+use crate::settings::{self, BadValue, Number, Settings};
+
+/// What kind of device a fabric has. Programs that choose different kinds are on different fabrics.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Link {
+    /// InfiniBand, which stays on one host. It is the default without a network.
+    InfiniBand,
+    /// RoCEv2. It is the default with a network.
+    Roce,
+}
+
+/// Which device to open, on which fabric. A bad value is reported by [`open`](Self::open).
+///
+/// ```
+/// let fabric = nonic::DeviceOptions::private().devices(2);
+/// let (first, second) = (fabric.open()?, fabric.device(1).open()?);
+/// assert_ne!(first.guid(), second.guid());
+/// # Ok::<(), nonic::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct DeviceOptions {
+    /// Present for a private fabric, unless no name could be made for it.
+    private_name: Option<Result<String>>,
+    fabric: Option<String>,
+    net: Option<String>,
+    link: Option<Link>,
+    devices: Option<u8>,
+    ports: Option<u8>,
+    device: Option<u8>,
+}
+
+impl DeviceOptions {
+    /// Whatever is not set here comes from the `NONIC_*` variables, as it does for `nonic run`.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A new fabric with a random name, which ignores the environment and starts no process. Every
+    /// device that is opened with these options, or a clone of them, is on that one fabric.
+    pub fn private() -> Self {
+        let number = nonic_os::random().map_err(raw::Error::os("get random bytes"));
+        let name = number.map(|number| format!("private-{number:016x}")).map_err(Error::from);
+        Self { private_name: Some(name), ..Self::default() }
+    }
+
+    /// Programs meet only if their fabric has the same name. The usual one is `default`.
+    pub fn fabric(self, name: impl Into<String>) -> Self {
+        Self { fabric: Some(name.into()), ..self }
+    }
+
+    /// Also reaches other hosts, from this IP address or this interface.
+    pub fn net(self, address_or_interface: impl Into<String>) -> Self {
+        Self { net: Some(address_or_interface.into()), ..self }
+    }
+
+    /// The kind of device.
+    pub fn link(self, link: Link) -> Self {
+        Self { link: Some(link), ..self }
+    }
+
+    /// How many devices the fabric has. Opening fails if it is running with another number.
+    pub fn devices(self, count: u8) -> Self {
+        Self { devices: Some(count), ..self }
+    }
+
+    /// How many ports each device has. Opening fails if the fabric is running with another number.
+    pub fn ports(self, count: u8) -> Self {
+        Self { ports: Some(count), ..self }
+    }
+
+    /// Which of the fabric's devices to open, from 0. The default is the first that it still has.
+    pub fn device(self, index: u8) -> Self {
+        Self { device: Some(index), ..self }
+    }
+
+    /// Joins the fabric, starting it if need be, and opens the device.
+    pub fn open(&self) -> Result<Device> {
+        let settings = self.settings()?;
+        let first = launch::open_device(&settings, self.private_name.is_some())?;
+        let chosen = self.device.map_or(Ok(first.clone()), |index| first.sibling(DeviceIndex(index)));
+        Device::new(&chosen.map_err(|error| Error::invalid(error.into_cause()))?, settings.fabric.to_string())
+    }
+
+    fn settings(&self) -> Result<Settings> {
+        let private_name = self.private_name.clone().transpose()?;
+        let mut settings = match private_name {
+            Some(_) => Settings::default(),
+            None => Settings::from_env().map_err(|error| Error::invalid(error.to_string()))?,
+        };
+        if let Some(name) = self.fabric.as_ref().or(private_name.as_ref()) {
+            settings.fabric = parse(name)?;
+        }
+        if let Some(net) = &self.net {
+            settings.net = parse(net)?;
+            settings.link = settings::Link::usual_with(&settings.net);
+        }
+        settings.link = match self.link {
+            None => settings.link,
+            Some(Link::InfiniBand) => settings::Link::InfiniBand,
+            Some(Link::Roce) => settings::Link::Roce,
+        };
+        settings.devices = self.devices.map(Number).or(settings.devices);
+        settings.ports = self.ports.map(Number).or(settings.ports);
+        Ok(settings)
+    }
+}
+
+fn parse<T: FromStr<Err = BadValue>>(text: &str) -> Result<T> {
+    text.parse().map_err(|error: BadValue| Error::invalid(error.to_string()))
+}
