@@ -1,0 +1,12 @@
+//! The safe interface, as a program uses it.
+
+#![forbid(unsafe_code)]
+
+mod connections;
+mod devices;
+mod memory;
+mod programs;
+mod queue_pairs;
+mod streams;
+mod support;
+mod tasks;

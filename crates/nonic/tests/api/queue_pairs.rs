@@ -1,0 +1,118 @@
+//! The verbs level.
+
+use crate::support::*;
+
+fn on(device: &Device, transport: Transport) -> (QueuePair, Dispatcher) {
+    let events = device.dispatcher(Streams::COMPLETIONS | Streams::CONNECTIONS, 8).unwrap();
+    let options = QueuePairOptions::new(&events).transport(transport).send_depth(2).receive_depth(2);
+    (device.domain().queue_pair(&options).unwrap(), events)
+}
+
+#[test]
+fn each_transport_carries_a_message_by_hand() {
+    for (near, far, _) in each_link() {
+        for transport in [Transport::Reliable, Transport::Unreliable, Transport::Datagram] {
+            let ((here, sent), (there, received)) = (on(&near, transport), on(&far, transport));
+            let address = QueuePairAddress::from_bytes(&there.address().unwrap().to_bytes()).unwrap();
+            let mut work = Work::send(holding(&near.domain(), &pattern(200))).immediate(5).token(1);
+            let source = Some(here.address().unwrap().number()).filter(|_| transport == Transport::Datagram);
+            if source.is_some() {
+                work = work.to(&here.destination(&address).unwrap());
+            } else {
+                here.connect_by_hand(&address).unwrap();
+                there.connect_by_hand(&here.address().unwrap()).unwrap();
+            }
+            there.post_receive(far.domain().buffer(200).unwrap(), 2).unwrap();
+            here.post(work).unwrap();
+            let (sent, received) = (completion(&sent), completion(&received));
+            assert_eq!((sent.queue_pair(), sent.token(), sent.operation()), (here.id(), 1, Operation::Send));
+            assert_eq!((received.token(), received.immediate(), received.source()), (2, Some(5), source));
+            assert_eq!((received.result().unwrap(), &**received.buffer()), (200, &pattern(200)[..]));
+        }
+    }
+}
+
+#[test]
+fn a_refused_post_gives_its_buffer_back() {
+    let device = Device::private().unwrap();
+    let ((here, _events), domain) = (on(&device, Transport::Reliable), device.domain());
+    let early = here.post(Work::send(holding(&domain, b"mine"))).unwrap_err();
+    assert_eq!(early.error().kind(), ErrorKind::WrongState);
+    assert_eq!(&*early.into_inner().into_buffer(), b"mine");
+    here.connect_by_hand(&on(&device, Transport::Reliable).0.address().unwrap()).unwrap();
+    for _ in 0..2 {
+        here.post(Work::send(domain.buffer(1).unwrap())).unwrap();
+        here.post_receive(domain.buffer(1).unwrap(), 0).unwrap();
+    }
+    assert_eq!(kind(here.post(Work::send(domain.buffer(1).unwrap()))), ErrorKind::Full);
+    let full = here.post_receive(holding(&domain, b"mine"), 0).unwrap_err();
+    assert_eq!((full.error().kind(), &*full.into_inner()), (ErrorKind::Full, &b"mine"[..]));
+}
+
+#[test]
+fn a_bad_address_is_refused() {
+    let (datagrams, _events) = on(&Device::private().unwrap(), Transport::Datagram);
+    let own = datagrams.address().unwrap();
+    assert_eq!(kind(datagrams.connect_by_hand(&own)), ErrorKind::InvalidInput);
+    assert_eq!(
+        kind(datagrams.post(Work::send(datagrams.domain().buffer(1).unwrap()))),
+        ErrorKind::InvalidInput
+    );
+    assert_eq!(kind(QueuePairAddress::new(1, own.gid(), 1 << 24, 0, 256)), ErrorKind::InvalidInput);
+    assert_eq!(kind(QueuePairAddress::new(1, own.gid(), 1, 0, 1000)), ErrorKind::InvalidInput);
+    assert_eq!(kind(QueuePairAddress::from_bytes(&own.to_bytes()[1..])), ErrorKind::InvalidInput);
+}
+
+#[test]
+fn one_dispatcher_serves_many_connections_from_a_shared_queue() {
+    let device = Device::private().unwrap();
+    let (all, domain) = (Streams::COMPLETIONS | Streams::CONNECTIONS | Streams::REQUESTS, device.domain());
+    let (events, shared) = (device.dispatcher(all, 64).unwrap(), domain.shared_receive_queue(2).unwrap());
+    domain.buffers(2, 1).unwrap().into_iter().for_each(|buffer| shared.post_receive(buffer, 0).unwrap());
+    let point = device.service_point(ANY_PORT, &events).unwrap();
+    let options = QueuePairOptions::new(&events).shared_receive_queue(&shared);
+    let (mut accepted, mut established, mut ended, mut sum) = (Vec::new(), Vec::new(), 0, 0);
+    std::thread::scope(|scope| {
+        for number in 1..=8 {
+            let (device, address) = (&device, point.local_address());
+            scope.spawn(move || device.connect(address).unwrap().send(&[number]).unwrap());
+        }
+        while ended < 8 {
+            match events.wait(PATIENCE).unwrap() {
+                Event::Request(request) => {
+                    assert_eq!(request.service_point(), point.id());
+                    accepted.push(domain.queue_pair(&options).unwrap());
+                    request.accept_on(accepted.last().unwrap(), &[]).unwrap();
+                }
+                Event::Established { queue_pair, .. } => established.push(queue_pair),
+                Event::Completion(message) => {
+                    assert!(established.contains(&message.queue_pair()));
+                    sum += message.buffer()[0];
+                    shared.post_receive(message.into_buffer(), 0).unwrap();
+                }
+                Event::Ended { cause, .. } if cause.kind() == ErrorKind::Disconnected => ended += 1,
+                other => panic!("{other:?}"),
+            }
+        }
+    });
+    assert_eq!(sum, 36);
+}
+
+#[test]
+fn a_queue_pair_disconnects_gracefully_and_connects_again() {
+    for (near, far, address) in each_link() {
+        let ((caller, events), mut listener) = (on(&near, Transport::Reliable), far.listen(address).unwrap());
+        for round in 0..2 {
+            caller.connect(listener.local_address(), &[], PATIENCE).unwrap();
+            let mut peer = listener.accept().unwrap();
+            assert!(matches!(events.wait(PATIENCE).unwrap(), Event::Established { .. }));
+            caller.post(Work::send(holding(caller.domain(), &[round; 60_000]))).unwrap();
+            caller.disconnect().unwrap();
+            assert_eq!(completion(&events).result().unwrap(), 60_000);
+            assert!(matches!(events.wait(PATIENCE).unwrap(), Event::Ended { .. }));
+            assert_eq!(*peer.receive().unwrap().unwrap(), [round; 60_000]);
+            assert!(peer.receive().unwrap().is_none());
+            caller.reset().unwrap();
+        }
+    }
+}
