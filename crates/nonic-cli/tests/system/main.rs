@@ -5,6 +5,7 @@ mod support;
 
 mod helpers;
 mod paths;
+mod rust;
 mod scenarios;
 mod stock;
 mod symbols;
