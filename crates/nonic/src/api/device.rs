@@ -87,6 +87,7 @@ impl Device {
     ///
     /// It is refused with [`InUse`](ErrorKind::InUse) while there is a clone, or anything made from it.
     pub fn close(self) -> Result<(), Refused<Self>> {
+        self.hub().settle();
         let cause = match (Arc::strong_count(&self.0) - 1, Arc::strong_count(&self.0.allocations.0) - 1) {
             (0, 0) => return Ok(()),
             (0, _) => "the device still has buffers or regions",

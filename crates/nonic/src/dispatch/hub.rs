@@ -50,6 +50,11 @@ impl<C: Consumer> Hub<C> {
         &self.async_dispatcher
     }
 
+    /// Its thread may keep a dropped object, and so its cookies, for a moment. This waits that out.
+    pub fn settle(&self) {
+        self.core.pump.await_turn_end();
+    }
+
     /// Closes abruptly: ends every connection and service point, and wakes every waiter with `SHUTDOWN`.
     pub fn close(&self) {
         if self.core.is_inherited() {

@@ -37,6 +37,8 @@ pub(super) struct Pump {
 struct Inputs {
     epoll: OwnedFd,
     chores: EventQueue<Chore>,
+    /// The thread holds this for as long as it may hold any of the hub's objects.
+    turn: Mutex<()>,
 }
 
 impl Pump {
@@ -45,7 +47,7 @@ impl Pump {
 
     pub fn new(context: &Context) -> Result<Self> {
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC).map_err(Error::os("make an epoll set"))?;
-        let inputs = Arc::new(Inputs { epoll, chores: context::new_event_queue()? });
+        let inputs = Arc::new(Inputs { epoll, chores: context::new_event_queue()?, turn: Mutex::default() });
         let pump =
             Self { origin: Origin::here(), inputs, connections: Channel::new()?, thread: Mutex::default() };
         pump.watch(&pump.inputs.chores, Self::OWN)?;
@@ -70,6 +72,13 @@ impl Pump {
     pub fn ask(&self, chore: Chore) {
         self.inputs.chores.push(chore);
     }
+
+    pub fn await_turn_end(&self) {
+        let is_other = |thread: &JoinHandle<()>| thread.thread().id() != std::thread::current().id();
+        if !self.origin.is_inherited() && self.thread.lock().as_ref().is_some_and(is_other) {
+            drop(self.inputs.turn.lock());
+        }
+    }
 }
 
 impl Drop for Pump {
@@ -92,6 +101,7 @@ fn run<C: Consumer>(hub: &Weak<HubCore<C>>, inputs: &Inputs) {
             alarm.map(|due| due.saturating_duration_since(Instant::now()).min(Duration::from_secs(60)));
         let timeout = left.and_then(|left| left.try_into().ok());
         let waited = epoll::wait(&inputs.epoll, spare_capacity(&mut ready), timeout.as_ref());
+        let _turn = inputs.turn.lock();
         let Some(hub) = hub.upgrade().filter(|_| matches!(waited, Ok(_) | Err(Errno::INTR))) else { return };
         for key in ready.drain(..).map(|event| Key(event.data.u64() as usize)) {
             match hub.find(key) {

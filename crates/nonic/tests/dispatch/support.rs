@@ -89,6 +89,7 @@ impl Host {
         listener.request().accept(&passive.endpoint, &Parameters::default()).unwrap();
         for end in [active, passive] {
             assert!(matches!(end.change(), ConnectionChange::Established { .. }));
+            assert_eq!(end.endpoint.status().unwrap().phase, Phase::Connected);
         }
     }
 
