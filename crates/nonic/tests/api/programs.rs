@@ -17,7 +17,7 @@ mod latency;
 use std::io::{BufRead, BufReader, Read};
 use std::process::{Child, ChildStdout, Command, Stdio};
 
-use crate::support::{ANY_PORT, new_host, pattern, until};
+use crate::support::{ANY_PORT, new_host, pair, pattern, until};
 
 #[test]
 #[ignore = "the other tests run it, as a process"]
@@ -29,9 +29,23 @@ fn example() {
         "file_copy" => file_copy::run(&words[1..]),
         "key_value" => key_value::run(&words[1..]),
         "latency" => latency::run(&words[1..]),
+        "tidy" => use_and_leave(),
         _ => hello::main().map_err(Into::into),
     };
     std::process::exit(outcome.inspect_err(|error| println!("{error}")).is_err().into());
+}
+
+/// It counts the whole process's descriptors and threads, so it needs one to itself.
+fn use_and_leave() -> Result<(), Box<dyn std::error::Error>> {
+    let count =
+        || ["fd", "task"].map(|kind| std::fs::read_dir(format!("/proc/self/{kind}")).unwrap().count());
+    let before = count();
+    let (mut active, passive) = pair();
+    active.send(b"never read")?;
+    assert_ne!(count(), before);
+    drop((active, passive));
+    until(|| count() == before);
+    Ok(())
 }
 
 struct Fabric(String);
@@ -104,6 +118,11 @@ impl Drop for Program {
     fn drop(&mut self) {
         _ = self.child.kill().and_then(|()| self.child.wait());
     }
+}
+
+#[test]
+fn a_private_fabric_leaves_no_descriptor_or_thread() {
+    assert_eq!(Fabric::new().run(&["tidy"]), Ok(String::new()));
 }
 
 #[test]

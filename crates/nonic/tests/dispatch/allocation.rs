@@ -53,3 +53,17 @@ fn a_steady_exchange_allocates_nothing() {
     // The device's own tables grow now and then, as leases come and go.
     assert!((0..100).any(|_| allocations_in(|| (0..100).for_each(exchange)) == 0));
 }
+
+#[test]
+fn nor_does_one_through_the_safe_interface() {
+    let device = nonic::Device::private().unwrap();
+    let mut listener = device.listen(loopback(0)).unwrap();
+    let address = listener.local_address();
+    let accepting = std::thread::spawn(move || listener.accept().unwrap());
+    let (mut active, mut passive) = (device.connect(address).unwrap(), accepting.join().unwrap());
+    let mut exchange = |size| {
+        active.send(&[7; 200][..size]).unwrap();
+        assert_eq!(passive.receive().unwrap().unwrap().len(), size);
+    };
+    assert!((0..100).any(|_| allocations_in(|| (0..200).for_each(&mut exchange)) == 0));
+}
