@@ -15,8 +15,10 @@ use crate::raw::fabric::Console;
 use crate::raw::{Agent, Device, Errno, FabricId};
 use crate::settings::Settings;
 
-/// With a fabric's name after them, these are the whole command line of a process that is to be its agent.
 const OWN_EXECUTABLE: &str = "/proc/self/exe";
+/// With a fabric's name, this is the whole command line of a process that is to be its agent. The
+/// program's name does not count, because an emulator may change it, and `main` would then run.
+const AGENT_FLAG: &str = "--run-as-nonic-agent";
 const AGENT_NAME: &CStr = c"nonic-agent";
 
 /// As long as the command's agent stays.
@@ -68,20 +70,25 @@ fn start_thread(fabric: &FabricId) -> Result<()> {
 }
 
 fn start_process(fabric: &FabricId) -> bool {
-    let arguments = [&*AGENT_NAME.to_string_lossy(), fabric.as_str()];
+    let arguments = [AGENT_FLAG, fabric.as_str()];
     would_intercept() && spawn::orphan(Path::new(OWN_EXECUTABLE), &arguments).is_ok()
 }
 
 /// Whether running the executable again is sure to reach the initialiser, and never `main`. It is not
 /// if this code is in a shared object, or if the program was started by naming the loader.
 fn would_intercept() -> bool {
-    // This is also the reference that has the linker keep it, only in programs that can come here.
+    // This is also the reference that keeps the optimiser and the linker from dropping it.
     let initialiser = std::hint::black_box(&raw const INITIALISER).cast::<c_void>();
     // SAFETY: the call has no conditions.
     let [headers, loader] = [libc::AT_PHDR, libc::AT_BASE].map(|entry| unsafe { libc::getauxval(entry) });
     let is_in_executable = cfg!(target_feature = "crt-static")
         || loader != 0 && object_of(initialiser).is_some_and(|own| object_of(headers as _) == Some(own));
-    cfg!(target_env = "gnu") && is_in_executable && !is_privileged()
+    cfg!(target_env = "gnu") && is_in_executable && !is_privileged() && !is_under_valgrind()
+}
+
+/// The process's executable is then valgrind's own.
+fn is_under_valgrind() -> bool {
+    std::env::var("LD_PRELOAD").is_ok_and(|objects| objects.contains("vgpreload"))
 }
 
 fn object_of(address: *const c_void) -> Option<*mut c_void> {
@@ -110,8 +117,8 @@ unsafe extern "C" fn become_agent_if_asked(count: c_int, arguments: *const *cons
         return;
     }
     // SAFETY: there are three arguments, and each is a C string.
-    let [program, role, fabric] = [0, 1, 2].map(|place| unsafe { CStr::from_ptr(*arguments.add(place)) });
-    if program.to_bytes() != OWN_EXECUTABLE.as_bytes() || role != AGENT_NAME {
+    let [flag, fabric] = [1, 2].map(|place| unsafe { CStr::from_ptr(*arguments.add(place)) });
+    if flag.to_bytes() != AGENT_FLAG.as_bytes() {
         return;
     }
     // SAFETY: `main` has not begun and never will, so nothing will use a descriptor that it inherited.
