@@ -106,7 +106,7 @@ fn check_capacity(bytes: usize) -> Result<u32> {
 impl Buffer {
     /// The block has `capacity` bytes at `offset` that no other buffer has.
     fn within(block: Arc<Block>, offset: usize, capacity: u32) -> Self {
-        let start = block.pages.start.map_addr(|start| start.saturating_add(offset));
+        let start = block.start().map_addr(|start| start.saturating_add(offset));
         Self { start, len: capacity, capacity, block }
     }
 

@@ -46,7 +46,7 @@ impl Region {
 
     /// What a peer needs in order to reach it.
     pub fn remote(&self) -> RemoteRegion {
-        let address = self.block.pages.start.addr().get() as u64;
+        let address = self.block.start().addr().get() as u64;
         RemoteRegion::new(address, self.block.region.remote_key().0, self.len as u64)
     }
 
@@ -115,7 +115,7 @@ impl Region {
     fn words(&self) -> &[AtomicU64] {
         // SAFETY: the memory is whole pages, so the words are aligned and the last is mapped. Anyone
         // may change an atomic.
-        unsafe { std::slice::from_raw_parts(self.block.pages.start.as_ptr().cast(), self.len.div_ceil(WORD)) }
+        unsafe { std::slice::from_raw_parts(self.block.start().as_ptr().cast(), self.len.div_ceil(WORD)) }
     }
 }
 

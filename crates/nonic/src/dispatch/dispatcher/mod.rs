@@ -20,8 +20,9 @@ use super::hub::{self, Hub, HubCore, Key, Member};
 use super::notifier::Notifier;
 use crate::error::{Error, Result, require};
 use crate::limits;
+use crate::verbs::channel::CompletionChannel;
 use crate::verbs::context::Cookie;
-use crate::verbs::cq::{Arm, CompletionChannel, Cq, CqOptions};
+use crate::verbs::cq::{Arm, Cq, CqOptions};
 
 /// Completions do not count against its capacity. They wait in its CQ, which has room for all that
 /// its endpoints can have outstanding, and whoever dequeues polls that CQ.

@@ -16,8 +16,9 @@ use crate::dispatch::event::{Consumer, Event};
 use crate::dispatch::hub::{self, Key};
 use crate::dispatch::notifier::Notifier;
 use crate::error::{Error, Result, require};
+use crate::verbs::channel::CompletionChannel;
 use crate::verbs::context::Cookie;
-use crate::verbs::cq::{Arm, CompletionChannel};
+use crate::verbs::cq::Arm;
 
 /// A reply often comes sooner than a thread could sleep and wake.
 const SPIN: Duration = Duration::from_micros(100);

@@ -174,10 +174,13 @@ impl<C: Consumer> EndpointCore<C> {
             Ok(batch) => batch,
             Err(error) => return Err(Refused { error, returned: cookie }),
         };
-        // It is unlocked before the batch starts, so a poller never waits for a long copy.
+        // A poller waits for this lock, so a long copy is left until the batch is dropped.
+        const SHORT_BYTES: u32 = 16 << 10;
         let mut tickets = self.ledger.sends.lock();
+        let request = SendRequest { id: ledger::send_id(tickets.next_number()), ..*request };
+        let is_short = request.sges.iter().all(|sge| sge.length <= SHORT_BYTES);
         // SAFETY: the caller's promise is the same.
-        match unsafe { batch.push(&SendRequest { id: ledger::send_id(tickets.next_number()), ..*request }) } {
+        match unsafe { if is_short { batch.post(&request) } else { batch.push(&request) } } {
             Ok(()) => {
                 tickets.issue(Ticket { cookie, is_signaled: request.flags.contains(SendFlags::SIGNALED) })
             }
