@@ -17,14 +17,14 @@ pub fn this_thread() -> u64 {
     }
 }
 
-/// Begins to take the cache line of `value` away from other cores.
+/// Begins to take the cache line at `address` away from other cores.
 #[inline(always)]
-pub fn prepare_to_write<T>(value: &T) {
+pub fn prepare_to_write(address: usize) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch changes nothing that a program can see.
     unsafe {
-        std::arch::asm!("prefetchw [{}]", in(reg) value, options(nostack, readonly, preserves_flags));
+        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
     }
     #[cfg(not(target_arch = "x86_64"))]
-    let _ = value;
+    let _ = address;
 }

@@ -45,7 +45,7 @@ pub use rustix::io::Errno;
 pub use rustix::param::page_size;
 
 pub use self::complaint::complain;
-pub use self::cpu::this_thread;
+pub use self::cpu::{prepare_to_write, this_thread};
 
 /// The error of the libc call that just failed on this thread.
 fn last_errno() -> Errno {

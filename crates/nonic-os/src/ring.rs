@@ -161,7 +161,7 @@ impl<'a> Ring<'a> {
     /// Starts fetching the slot that is about to be published.
     #[inline]
     pub fn prepare(self, position: u32) {
-        crate::cpu::prepare_to_write(self.slot(position));
+        crate::cpu::prepare_to_write(std::ptr::from_ref(self.slot(position)).addr());
     }
 
     /// The slot must be free: fewer frames than there are slots may be without a verdict.

@@ -9,7 +9,7 @@ use nonic_os::access::{self, Direction, Failure, Visit};
 use nonic_os::ferry::FERRIES;
 use nonic_os::sharing::{self, Epoch, Lapse, SeatNumber, Stay, Views, WordOperation};
 use nonic_os::span::{Span, Spans};
-use nonic_proto::{Atomic, Remote};
+use nonic_proto::{Atomic, Remote, RemoteKey};
 
 use super::outbound::COPIED_BYTES;
 use super::peers::{Peer, Target};
@@ -95,21 +95,30 @@ impl Reach {
         Self { memo: memo.unwrap_or_default(), is_mapped }
     }
 
-    /// This is one of `target`'s reaches.
+    /// The epoch is compared later, at the last moment before the copy.
+    #[inline(always)]
+    pub fn find(&self, remote: Remote, length: u32, direction: Direction) -> Option<usize> {
+        let address = self.memo.recall(self.memo.epoch, remote.key.0, remote.address, length)?;
+        // The peer may be spinning on this line, and the rest of the checks hide the wait for it.
+        if self.is_mapped && direction == Direction::Write {
+            nonic_os::prepare_to_write(address);
+        }
+        Some(address)
+    }
+
+    /// This is one of `target`'s reaches, and has found `address` for the length of `local`.
     #[inline(always)]
     pub fn copy(
         &self,
         node: &Node,
         pass: &Pass,
         target: &Target,
-        remote: Remote,
+        (key, address): (RemoteKey, usize),
         direction: Direction,
         local: Span,
     ) -> Option<()> {
         let (owner, epoch) = (&*target.peer, self.memo.epoch);
-        // Either way of copying compares the epoch, at the last moment.
-        let address = self.memo.recall(epoch, remote.key.0, remote.address, local.len() as u32)?;
-        let right = Right { owner, grounds: [remote.key.0, target.qpn.get()], epoch, holds: || false };
+        let right = Right { owner, grounds: [key.0, target.qpn.get()], epoch, holds: || false };
         if !self.is_mapped {
             return right.copy_by_kernel(node, direction, address, &[local]).ok();
         }

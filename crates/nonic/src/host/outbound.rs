@@ -193,9 +193,13 @@ impl Outbound {
     pub fn next_payload(&self) -> Option<Span<'_>> {
         self.check_slot().ok()?;
         // In a stream, the responder is done with the slots ahead, and taking them early hides the wait.
-        if self.in_flight.len() > 1 && self.in_flight.len() + LOOK_AHEAD < self.most_in_flight {
-            self.lane.ring().prepare(self.next_position().wrapping_add(LOOK_AHEAD as u32));
-        }
+        let is_streaming =
+            self.in_flight.len() > 1 && self.in_flight.len() + LOOK_AHEAD < self.most_in_flight;
+        self.lane.ring().prepare(self.next_position().wrapping_add(if is_streaming {
+            LOOK_AHEAD as u32
+        } else {
+            0
+        }));
         Some(self.lane.ring().payload(self.next_position()))
     }
 

@@ -34,9 +34,11 @@ impl Transmitter {
         let length = express.message.length;
         let target =
             self.target.as_ref().filter(|_| rules.is_idle() && (1..=VISIT_BYTES).contains(&length))?;
-        let (reach, pass) = (&target.reaches[direction as usize], rules.usual_pass());
+        let reach = &target.reaches[direction as usize];
+        let address = reach.find(remote, length, direction)?;
+        let pass = rules.usual_pass();
         let local = rules.express_memory(&pass, express, reach.is_mapped && length > COPIED_BYTES)?;
-        reach.copy(&rules.qp.node, &pass, target, remote, direction, local)?;
+        reach.copy(&rules.qp.node, &pass, target, (remote.key, address), direction, local)?;
         drop(pass);
         rules.complete_express(express);
         Some(())
