@@ -1,6 +1,6 @@
 //! librdmacm, as a translation to and from the device's connection manager.
 
-mod address;
+pub mod address;
 mod addrinfo;
 mod channel;
 mod connection;

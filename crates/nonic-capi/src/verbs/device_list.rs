@@ -91,7 +91,7 @@ pub fn pointer_to(index: DeviceIndex) -> Result<*mut ibv_device, Errno> {
     Ok(given(Listed::get_or_make()?.devices.get(usize::from(index.0)))?.get().cast())
 }
 
-pub(super) fn open(device: *mut ibv_device) -> Result<Arc<Device>, Errno> {
+pub fn open(device: *mut ibv_device) -> Result<Arc<Device>, Errno> {
     let (listed, index) = Listed::find(device)?;
     let mut opened = OPENED.get().lock();
     if let Some(device) = opened.get(&index).and_then(Weak::upgrade) {
