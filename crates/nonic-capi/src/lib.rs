@@ -1,14 +1,16 @@
-//! nonic as a drop-in libibverbs and librdmacm: one shared object that serves as both.
+//! nonic as a drop-in libibverbs and librdmacm, and as a uDAPL provider: one shared object for all three.
 
 #![cfg_attr(test, allow(unexpected_cfgs, reason = "inventory names systems that Rust does not know"))]
 
 #[cfg(not(panic = "unwind"))]
 compile_error!("this library catches its own panics, so build it with panic = \"unwind\"");
 
+#[macro_use]
 mod abi;
 #[macro_use]
 mod entry;
 mod cm;
+mod dat;
 mod handles;
 mod helpers;
 mod paths;

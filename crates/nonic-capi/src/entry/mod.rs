@@ -63,8 +63,9 @@ fn silence_panics() {
     SILENCED.call_once(|| panic::set_hook(Box::new(|_| {})));
 }
 
+/// A panic gives EIO.
 #[inline(always)]
-fn catch_panic<T>(body: impl FnOnce() -> Result<T, Errno>) -> Result<T, Errno> {
+pub fn catch_panic<T>(body: impl FnOnce() -> Result<T, Errno>) -> Result<T, Errno> {
     panic::catch_unwind(AssertUnwindSafe(body)).unwrap_or(Err(Errno::IO))
 }
 
