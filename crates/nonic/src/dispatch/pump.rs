@@ -136,8 +136,8 @@ impl<C: Consumer> HubCore<C> {
 
     fn route_async(&self, AsyncEvent { kind, cookie }: AsyncEvent) {
         let subject = match kind {
-            // These two are steps of a connection's life, which has events of its own.
-            AsyncKind::CommunicationEstablished | AsyncKind::LastWqeReached => return,
+            // This is a step of a connection's life, which has events of its own.
+            AsyncKind::CommunicationEstablished => return,
             AsyncKind::DeviceFatal => Some(Subject::Device),
             _ if context::is_of_object(kind as u32) => self.subject(Key(cookie.0)),
             _ => Some(Subject::Port(cookie.0 as u8)),
