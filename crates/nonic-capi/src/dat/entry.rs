@@ -18,7 +18,10 @@ macro_rules! data_path_calls {
 }
 
 macro_rules! calls {
-    ($guard:ident, $($(#[$attribute:meta])* $visibility:vis fn $name:ident $parameters:tt $body:block)+) => {$(
+    ($guard:ident, $(
+        $(#[$attribute:meta])*
+        $visibility:vis fn $name:ident $parameters:tt $body:block
+    )+) => {$(
         $(#[$attribute])*
         $visibility unsafe extern "C" fn $name $parameters -> u32 {
             $crate::dat::entry::code($crate::dat::entry::$guard(move || $body))

@@ -162,6 +162,10 @@ fn async_event(
             AsyncKind::QpFatal | AsyncKind::QpInvalidRequest | AsyncKind::QpAccessViolation,
             Subject::Endpoint(endpoint),
         ) => (DAT_ASYNC_ERROR_EP_BROKEN, endpoint, DAT_EP_OTHER_ERROR),
+        // As in libdaplofa. Programs wait for this before they free an endpoint of an SRQ.
+        (AsyncKind::LastWqeReached, Subject::Endpoint(endpoint)) => {
+            (DAT_ASYNC_ERROR_EP_BROKEN, endpoint, DAT_EP_OTHER_ERROR)
+        }
         // DAT gives a watermark a reason, but no event number of its own.
         (AsyncKind::SrqLimitReached, Subject::SharedQueue(srq)) => {
             (DAT_ASYNC_ERROR_PROVIDER_INTERNAL_ERROR, srq, DAT_SRQ_LOW_WATERMARK_EVENT)

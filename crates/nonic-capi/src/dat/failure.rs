@@ -59,7 +59,6 @@ impl From<Errno> for Failure {
             Errno::TIMEDOUT => (DAT_TIMEOUT_EXPIRED, DAT_NO_SUBTYPE),
             Errno::CANCELED => (DAT_INVALID_STATE, DAT_INVALID_STATE_EVD_UNWAITABLE),
             Errno::SHUTDOWN => (DAT_ABORT, DAT_NO_SUBTYPE),
-            Errno::ADDRINUSE => (DAT_CONN_QUAL_IN_USE, DAT_NO_SUBTYPE),
             Errno::ADDRNOTAVAIL | Errno::NETUNREACH | Errno::HOSTUNREACH => {
                 (DAT_INVALID_ADDRESS, DAT_INVALID_ADDRESS_UNREACHABLE)
             }

@@ -167,6 +167,10 @@ impl Listener {
                     Errno::ADDRINUSE | Errno::ADDRNOTAVAIL if qualifier == 0 => {
                         Failure::new(DAT_CONN_QUAL_UNAVAILABLE, DAT_NO_SUBTYPE)
                     }
+                    // The second is what a port gives that is taken on the wildcard address.
+                    Errno::ADDRINUSE | Errno::ADDRNOTAVAIL => {
+                        Failure::new(DAT_CONN_QUAL_IN_USE, DAT_NO_SUBTYPE)
+                    }
                     errno => errno.into(),
                 }
             })?;

@@ -73,7 +73,8 @@ impl Plan {
             DAT_EP_FIELD_EP_ATTR_MAX_MESSAGE_SIZE => own.max_message_size, wanted.max_message_size;
             DAT_EP_FIELD_EP_ATTR_MAX_RDMA_SIZE => own.max_rdma_size, wanted.max_rdma_size;
             DAT_EP_FIELD_EP_ATTR_QOS => own.qos, wanted.qos;
-            DAT_EP_FIELD_EP_ATTR_RECV_COMPLETION_FLAGS => own.recv_completion_flags, wanted.recv_completion_flags;
+            DAT_EP_FIELD_EP_ATTR_RECV_COMPLETION_FLAGS =>
+                own.recv_completion_flags, wanted.recv_completion_flags;
             DAT_EP_FIELD_EP_ATTR_REQUEST_COMPLETION_FLAGS =>
                 own.request_completion_flags, wanted.request_completion_flags;
             DAT_EP_FIELD_EP_ATTR_MAX_RECV_DTOS => own.max_recv_dtos, wanted.max_recv_dtos;
