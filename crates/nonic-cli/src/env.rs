@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 
-use crate::environment::{Environment, PRELOADS, SEARCH_PATH};
+use crate::environment::{DAT_REGISTRY, Environment, PRELOADS, SEARCH_PATH};
 use crate::failure::Failure;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -47,6 +47,8 @@ fn for_docker(environment: &Environment) -> Result<String, Failure> {
         let preload = escape_for_docker(PRELOADS, preload.as_os_str())?;
         text += &format!("ENV {PRELOADS}=\"${{{PRELOADS}:+${PRELOADS}:}}{preload}\"\n");
     }
+    let registry = escape_for_docker(DAT_REGISTRY, environment.dat_registry.as_os_str())?;
+    text += &format!("ENV {DAT_REGISTRY}=\"${{{DAT_REGISTRY}:-{}}}\"\n", registry.replace('}', r"\}"));
     Ok(text)
 }
 

@@ -6,7 +6,7 @@ use std::iter::once;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use nonic::settings::{Switch, variable};
+use nonic::settings::{DeviceName, Switch, variable};
 
 use crate::arguments::{Flags, Variable};
 use crate::failure::Failure;
@@ -14,6 +14,7 @@ use crate::library::{self, PRELOAD_FILE};
 
 pub const SEARCH_PATH: &str = "LD_LIBRARY_PATH";
 pub const PRELOADS: &str = "LD_PRELOAD";
+pub const DAT_REGISTRY: &str = "DAT_OVERRIDE";
 
 pub struct Environment {
     /// The `NONIC_*` variables.
@@ -21,6 +22,8 @@ pub struct Environment {
     pub library_folder: PathBuf,
     /// What shows the devices under `/sys` and `/dev`, unless the user wants none.
     pub preload: Option<PathBuf>,
+    /// What tells libdat2 of the uDAPL provider.
+    pub dat_registry: PathBuf,
 }
 
 impl Environment {
@@ -29,14 +32,29 @@ impl Environment {
         let mut settings = flags.variables()?;
         settings.push((variable::AGENT, env::current_exe().map_err(Failure::OwnPath)?.into()));
         let no_paths = settings.contains(&(variable::NO_PATHS, Switch(true).to_string().into()));
-        let library_folder = library::unpack()?;
+        let device = device_name_in(&settings);
+        let library_folder = library::unpack(&device)?;
+        let dat_registry = library_folder.join(library::registry_file(&device));
         let preload = (!no_paths).then(|| preload_in(&library_folder));
-        Ok(Self { settings, library_folder, preload })
+        Ok(Self { settings, library_folder, preload, dat_registry })
     }
 
     pub fn variables(&self) -> impl Iterator<Item = Variable> {
         let preloads = self.preloads().map(|list| (PRELOADS, list));
-        self.settings.iter().cloned().chain([(SEARCH_PATH, self.search_path())]).chain(preloads)
+        let registry = self.offered_registry().map(|file| (DAT_REGISTRY, file));
+        self.settings
+            .iter()
+            .cloned()
+            .chain([(SEARCH_PATH, self.search_path())])
+            .chain(preloads)
+            .chain(registry)
+    }
+
+    /// The user's own is left alone. One that an outer `nonic run` offered is replaced.
+    fn offered_registry(&self) -> Option<OsString> {
+        let inherited = env::var_os(DAT_REGISTRY).unwrap_or_default();
+        (inherited.is_empty() || library::is_registry_file(&inherited))
+            .then(|| self.dat_registry.clone().into())
     }
 
     /// Empty elements are dropped, because the loader would search the current folder for them.
@@ -56,6 +74,11 @@ impl Environment {
         list.extend(self.preload.as_deref().map(Path::as_os_str));
         (self.preload.is_some() || !outer.is_empty()).then(|| list.join(OsStr::new(":")))
     }
+}
+
+fn device_name_in(settings: &[Variable]) -> DeviceName {
+    let chosen = settings.iter().find(|(name, _)| *name == variable::DEVICE_NAME);
+    chosen.and_then(|(_, value)| value.to_str()?.parse().ok()).unwrap_or_default()
 }
 
 /// The loader splits its list at spaces. It finds a bare name through the search path, but complains

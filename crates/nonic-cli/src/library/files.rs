@@ -1,9 +1,13 @@
-//! The shared objects and their symlinks: checked on every start, and mended if need be.
+//! The shared objects, their symlinks and the uDAPL registry: checked on every start, and mended if need be.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, symlink};
 use std::path::Path;
+
+use nonic::raw::{DeviceIndex, Topology};
+use nonic::settings::DeviceName;
 
 use super::folder::WRITABLE_BY_OTHERS;
 
@@ -13,11 +17,18 @@ const _: () = assert!(cfg!(clippy) || !LIBRARY.is_empty(), "CLIPPY_ARGS is set, 
 
 const FILE: &str = "libnonic.so";
 pub const PRELOAD_FILE: &str = "libnonic-paths.so";
+const PROVIDER: &str = "libnonic-dat.so.2";
+const REGISTRY_ENDING: &str = ".nonic-dat.conf";
 /// All lead to one file, so that a process never holds two copies of the device.
-const LINKS: [&str; 4] = ["libibverbs.so", "libibverbs.so.1", "librdmacm.so", "librdmacm.so.1"];
+const LINKS: [&str; 5] = ["libibverbs.so", "libibverbs.so.1", "librdmacm.so", "librdmacm.so.1", PROVIDER];
 
-pub fn install(folder: &Path) -> io::Result<()> {
-    let files = [(folder.join(FILE), LIBRARY), (folder.join(PRELOAD_FILE), PRELOAD)];
+pub fn install(folder: &Path, device: &DeviceName) -> io::Result<()> {
+    let registry = registry(device);
+    let files = [
+        (folder.join(FILE), LIBRARY),
+        (folder.join(PRELOAD_FILE), PRELOAD),
+        (folder.join(registry_file(device)), registry.as_bytes()),
+    ];
     let links = LINKS.map(|name| folder.join(name));
     if links.iter().all(|link| is_intact_link(link))
         && files.iter().all(|(file, bytes)| is_intact_file(file, bytes))
@@ -35,6 +46,25 @@ pub fn install(folder: &Path) -> io::Result<()> {
         replace(link, |draft| symlink(FILE, draft))?;
     }
     Ok(())
+}
+
+pub fn registry_file(device: &DeviceName) -> String {
+    format!("{device}{REGISTRY_ENDING}")
+}
+
+pub fn is_registry_file(path: &OsStr) -> bool {
+    path.as_encoded_bytes().ends_with(REGISTRY_ENDING.as_bytes())
+}
+
+/// A running fabric may have any number of devices, and libdat2 finds an entry only by the
+/// thread-safety flag that the program was built with.
+fn registry(device: &DeviceName) -> String {
+    let names = (0..Topology::MOST_DEVICES).map(|index| device.of(DeviceIndex(index)));
+    let entries = |name: String| {
+        ["nonthreadsafe", "threadsafe"]
+            .map(|safety| format!("{name} u2.0 {safety} default {PROVIDER} nonic.2.0 \"{name}\" \"\"\n"))
+    };
+    names.flat_map(entries).collect()
 }
 
 fn is_intact_link(path: &Path) -> bool {

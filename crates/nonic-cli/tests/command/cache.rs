@@ -11,7 +11,7 @@ fn every_name_leads_to_one_library_in_a_private_folder() {
     let folder = sandbox.library_folder();
     assert_eq!(fs::metadata(&folder).unwrap().mode() & 0o777, 0o700);
     assert!(fs::read(folder.join("libnonic.so")).unwrap().starts_with(b"\x7fELF"));
-    for name in ["libibverbs.so", "libibverbs.so.1", "librdmacm.so", "librdmacm.so.1"] {
+    for name in ["libibverbs.so", "libibverbs.so.1", "librdmacm.so", "librdmacm.so.1", "libnonic-dat.so.2"] {
         assert_eq!(folder.join(name).canonicalize().unwrap(), folder.join("libnonic.so"));
     }
 }

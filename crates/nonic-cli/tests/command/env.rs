@@ -7,7 +7,7 @@ const AWKWARD: &str = r#"it's "$(a)" `b` \ *"#;
 #[test]
 fn a_shell_gets_what_run_sets() {
     let sandbox = Sandbox::new();
-    let show = "printenv NONIC_FABRIC NONIC_LINK NONIC_AGENT LD_LIBRARY_PATH LD_PRELOAD";
+    let show = "printenv NONIC_FABRIC NONIC_LINK NONIC_AGENT LD_LIBRARY_PATH LD_PRELOAD DAT_OVERRIDE";
     let [evaluated, run] =
         [r#"eval "$("$0" env --fabric "$1")";"#, r#""$0" run --fabric "$1" --"#].map(|start| {
             let mut shell = sandbox.shell(&format!("{start} {show}"));
@@ -30,6 +30,7 @@ fn a_dockerfile_gets_the_chosen_settings_and_keeps_its_own_search_path() {
         &format!(r#"ENV NONIC_AGENT="{}""#, agent.display()),
         &format!(r#"ENV LD_LIBRARY_PATH="{}${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}""#, folder.display()),
         &format!(r#"ENV LD_PRELOAD="${{LD_PRELOAD:+$LD_PRELOAD:}}{}/libnonic-paths.so""#, folder.display()),
+        &format!(r#"ENV DAT_OVERRIDE="${{DAT_OVERRIDE:-{}/nonic0.nonic-dat.conf}}""#, folder.display()),
     ];
     assert_eq!(command.succeeds().lines().collect::<Vec<_>>(), expected);
 }

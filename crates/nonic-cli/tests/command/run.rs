@@ -135,3 +135,20 @@ fn descriptors_are_inherited_as_given() {
     assert!(direct.starts_with("1\n") && direct.ends_with("7\n"), "{direct}");
     assert_eq!(sandbox.shell(&format!(r#""$0" run -- {list}"#)).succeeds(), direct);
 }
+
+#[test]
+fn a_udapl_registry_names_each_device_with_both_thread_safety_flags() {
+    let script = r#""$0" run -- "$0" run --device-name mlx5_3 -- sh -c 'cat "$DAT_OVERRIDE"'"#;
+    let registry = Sandbox::new().shell(script).succeeds();
+    for start in ["mlx5_3 u2.0 nonthreadsafe ", "mlx5_3 u2.0 threadsafe ", "mlx5_4 u2.0 nonthreadsafe "] {
+        let is_entry = |line: &str| line.starts_with(start) && line.contains(" libnonic-dat.so.2 ");
+        assert!(registry.lines().any(is_entry), "{registry}");
+    }
+}
+
+#[test]
+fn the_users_own_udapl_registry_is_kept() {
+    let shown =
+        Sandbox::new().run("printenv").arg("DAT_OVERRIDE").env("DAT_OVERRIDE", "/my/dat.conf").succeeds();
+    assert_eq!(shown, "/my/dat.conf\n");
+}
