@@ -18,10 +18,14 @@ const AT_ONCE: usize = 3;
 
 /// Builds `source`, which is named from the `tests` folder, and expects each scenario to pass in silence.
 pub fn pass(source: &str, modes: Modes) {
+    pass_linking(source, modes, &[]);
+}
+
+pub fn pass_linking(source: &str, modes: Modes, libraries: &[&str]) {
     let (sandbox, tests) = (Sandbox::new(), Path::new(env!("CARGO_MANIFEST_DIR")).join("tests"));
     let program = sandbox.compile_file(
         &tests.join(source),
-        &["-O1", "-rdynamic", "-I", tests.join("support/c").to_str().unwrap()],
+        &[&["-O1", "-rdynamic", "-I", tests.join("support/c").to_str().unwrap()], libraries].concat(),
     );
     let listing = sandbox.command(&program).succeeds();
     assert!(!listing.is_empty(), "{source} has no scenario");
