@@ -8,3 +8,4 @@ mod paths;
 mod scenarios;
 mod stock;
 mod symbols;
+mod udapl;

@@ -1,0 +1,130 @@
+//! The uDAPL provider under the stock libdat2: the `c/dat_*.c` programs, and Debian's test programs.
+
+use std::fs;
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
+
+use crate::support::Sandbox;
+use crate::support::background::{Background, eventually, new_fabric};
+use crate::support::scenarios::{BOTH_LINKS, BOTH_PATHS, DEFAULT, pass_linking};
+
+macro_rules! programs {
+    ($($name:ident: $modes:expr,)+) => {$(
+        #[test]
+        fn $name() {
+            pass_linking(concat!("system/c/dat_", stringify!($name), ".c"), $modes, &["-Wl,--no-as-needed", "-ldat2"]);
+        }
+    )+};
+}
+
+programs! {
+    connections: BOTH_LINKS,
+    events: DEFAULT,
+    handles: DEFAULT,
+    refusals: DEFAULT,
+    transfers: BOTH_PATHS,
+}
+
+#[test]
+fn dtest() {
+    for flags in ["-b 4096 -B 20", "-w -p"] {
+        Stage::new().pair(&format!("dtest -P nonic0 {flags}"), "PASSED");
+    }
+}
+
+#[test]
+fn dtest_meets_libdaplofa() {
+    let stage = Stage::new();
+    let registry = r#"nonic0 u2.0 nonthreadsafe default libdaplofa.so.2 dapl.2.0 "127.0.0.1 0" """#;
+    fs::write(stage.sandbox.path("dat.conf"), format!("{registry}\n")).unwrap();
+    let server = stage.serve("dtest -P nonic0 -w");
+    stage.passes("env DAT_OVERRIDE=dat.conf dtest -P nonic0 -w -h 127.0.0.1", "PASSED");
+    assert!(server.finish().unwrap().contains("PASSED"));
+}
+
+#[test]
+fn dtestx() {
+    let stage = Stage::new();
+    stage.passes("dtestx -P nonic0 -q", "DAT_IB_CMP_AND_SWAP");
+    stage.pair("dtestx -P nonic0", "test complete");
+}
+
+#[test]
+fn dtestsrq() {
+    Stage::new().pair("dtestsrq -P nonic0 -c 3 -B 4", "SRQ Test Complete");
+}
+
+#[test]
+fn dapltest() {
+    let stage = Stage::new();
+    let _server = stage.serve("dapltest -T S -D nonic0");
+    let operations =
+        "client SR 256 2 server RW 4096 server SR 256 client RR 4096 client SR 256 server SR 256";
+    stage.passes(&format!("dapltest -T T -D nonic0 -s 127.0.0.1 -i 20 -V {operations}"), "Total RDMA Write");
+    stage.passes("dapltest -T P -D nonic0 -s 127.0.0.1 -i 100 -p 8 RW 64", "Latency");
+    stage.passes(
+        "dapltest -T L -D nonic0 -m 20 limit_ia limit_pz limit_evd limit_ep limit_rsp limit_psp limit_rpost",
+        "Limit",
+    );
+}
+
+/// One fabric, and a TCP port of its own.
+struct Stage {
+    sandbox: Sandbox,
+    preload: PathBuf,
+    fabric: String,
+    port: u16,
+    _reservation: OwnedFd,
+}
+
+impl Stage {
+    fn new() -> Self {
+        let sandbox = Sandbox::new();
+        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/system/c/dat_meeting.c");
+        let preload = sandbox.compile_file(&source, &["-shared", "-fPIC"]);
+        // While it is open the kernel hands its port to nobody, but a server may ask for it by number.
+        let socket =
+            net::socket_with(AddressFamily::INET, SocketType::STREAM, SocketFlags::CLOEXEC, None).unwrap();
+        net::sockopt::set_socket_reuseaddr(&socket, true).unwrap();
+        net::bind(&socket, &SocketAddrV4::new(Ipv4Addr::LOCALHOST, 0)).unwrap();
+        let port = SocketAddrV4::try_from(net::getsockname(&socket).unwrap()).unwrap().port();
+        Self { sandbox, preload, fabric: new_fabric(), port, _reservation: socket }
+    }
+
+    fn pair(&self, line: &str, proof: &str) {
+        let server = self.serve(line);
+        self.passes(&format!("{line} -h 127.0.0.1"), proof);
+        check(line, server.finish(), proof);
+    }
+
+    fn serve(&self, line: &str) -> Background {
+        let (server, sign) = (Background::start(&mut self.command(line)), self.sandbox.path("is-listening"));
+        eventually(|| sign.exists() || server.has_ended());
+        assert!(sign.exists(), "{line}: {:?}", server.finish());
+        server
+    }
+
+    fn passes(&self, line: &str, proof: &str) {
+        check(line, Background::start(&mut self.command(line)).finish(), proof);
+    }
+
+    fn command(&self, line: &str) -> Command {
+        let mut command = self.sandbox.nonic(&["run", "--fabric", &self.fabric, "--"]);
+        command
+            .args(line.split(' '))
+            .env("LD_PRELOAD", &self.preload)
+            .env("MEETING_PORT", self.port.to_string());
+        command
+    }
+}
+
+/// These programs report most failures and still succeed.
+fn check(line: &str, outcome: Result<String, String>, proof: &str) {
+    let text = outcome.unwrap_or_else(|text| panic!("{line}: {text}"));
+    let has_failed = ["error", "fail", "nonic: "].iter().any(|word| text.to_lowercase().contains(word));
+    assert!(text.contains(proof) && !has_failed, "{line}: {text}");
+}
