@@ -101,6 +101,8 @@ impl DeviceEvent {
         Some(match (subject, kind) {
             (Subject::Device, _) => Self::Removed,
             (Subject::Dispatcher(id), _) => Self::Overflow(id),
+            // It is a step of a connection's end, which has an event of its own.
+            (_, AsyncKind::LastWqeReached) => return None,
             (Subject::Endpoint(id), _) => Self::QueuePairFailed(id),
             (Subject::SharedQueue(id), _) => Self::SharedQueueLow(id),
             (Subject::Port(port), AsyncKind::PortActive) => Self::PortUp(port),
