@@ -50,7 +50,7 @@ fn dtest_meets_libdaplofa() {
 fn dtestx() {
     let stage = Stage::new();
     stage.passes("dtestx -P nonic0 -q", "DAT_IB_CMP_AND_SWAP");
-    stage.pair("dtestx -P nonic0", "test complete");
+    stage.pair("dtestx -P nonic0", "immed/atomic test PASSED");
 }
 
 #[test]
@@ -60,12 +60,14 @@ fn dtestsrq() {
 
 #[test]
 fn dapltest() {
+    // Its totals are left out when a run ends within one tick of its clock.
+    const ENDED: &str = "End of Work";
     let stage = Stage::new();
     let _server = stage.serve("dapltest -T S -D nonic0");
     let operations =
         "client SR 256 2 server RW 4096 server SR 256 client RR 4096 client SR 256 server SR 256";
-    stage.passes(&format!("dapltest -T T -D nonic0 -s 127.0.0.1 -i 20 -V {operations}"), "Total RDMA Write");
-    stage.passes("dapltest -T P -D nonic0 -s 127.0.0.1 -i 100 -p 8 RW 64", "Latency");
+    stage.passes(&format!("dapltest -T T -D nonic0 -s 127.0.0.1 -i 20 -V {operations}"), ENDED);
+    stage.passes("dapltest -T P -D nonic0 -s 127.0.0.1 -i 100 -p 8 RW 64", "raw: RW, 100, 64");
     stage.passes(
         "dapltest -T L -D nonic0 -m 20 limit_ia limit_pz limit_evd limit_ep limit_rsp limit_psp limit_rpost",
         "Limit",

@@ -11,10 +11,10 @@
 #define ALL_RIGHTS (DAT_MEM_PRIV_ALL_FLAG | DAT_IB_MEM_PRIV_REMOTE_ATOMIC)
 #define COOKIE(number) ((DAT_CONTEXT){.as_64 = (number)})
 
-#define GIVES(call, type, subtype)                                                                         \
-	({                                                                                                 \
-		DAT_RETURN code_ = (call);                                                                 \
-		if (code_ != (DAT_CLASS_ERROR | (type) | (subtype)))                                       \
+#define GIVES(call, type, subtype)                                                                           \
+	({                                                                                                   \
+		DAT_RETURN code_ = (call);                                                                   \
+		if (code_ != (DAT_CLASS_ERROR | (type) | (subtype)))                                         \
 			report(__FILE__, __LINE__, "%s gave %#x, not %s %s", #call, code_, #type, #subtype); \
 	})
 #define BAD_HANDLE(call, subtype) GIVES(call, DAT_INVALID_HANDLE, DAT_INVALID_HANDLE##subtype)
@@ -22,13 +22,13 @@
 #define BAD_STATE(call, subtype) GIVES(call, DAT_INVALID_STATE, DAT_INVALID_STATE_##subtype)
 
 /* The next event, which must have this number. */
-#define NEXT(evd, number)                                              \
-	({                                                             \
-		DAT_EVENT event_;                                      \
-		DAT_COUNT more_;                                       \
+#define NEXT(evd, number)                                               \
+	({                                                              \
+		DAT_EVENT event_;                                       \
+		DAT_COUNT more_;                                        \
 		OK(dat_evd_wait(evd, PATIENCE_US, 1, &event_, &more_)); \
-		OK(event_.event_number - (number));                    \
-		event_;                                                \
+		OK(event_.event_number - (number));                     \
+		event_;                                                 \
 	})
 #define COMPLETION(evd) NEXT(evd, DAT_DTO_COMPLETION_EVENT).event_data.dto_completion_event_data
 #define ARRIVAL(evd) NEXT(evd, DAT_CONNECTION_REQUEST_EVENT).event_data.cr_arrival_event_data

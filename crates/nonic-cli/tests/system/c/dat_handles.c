@@ -14,7 +14,8 @@ SCENARIO(each_handle_has_its_type_and_context)
 	OK(dat_rsp_create(ia, QUALIFIER + 1, reserved.ep, arrivals, &rsp));
 	OK(call(end, QUALIFIER, ""));
 	/* In the order of DAT_HANDLE_TYPE. */
-	DAT_HANDLE all[] = {ARRIVAL(arrivals).cr_handle, end.ep, async_evd, ia, end.memory.lmr, psp, pz, rmr, rsp, cno, srq};
+	DAT_HANDLE all[] = {
+		ARRIVAL(arrivals).cr_handle, end.ep, async_evd, ia, end.memory.lmr, psp, pz, rmr, rsp, cno, srq};
 	for (int at = 0; at < COUNT(all); at++)
 		OK(dat_set_consumer_context(all[at], COOKIE(100 + at)));
 	for (int at = 0; at < COUNT(all); at++) {
@@ -167,13 +168,15 @@ SCENARIO(both_thread_safety_flags_open_at_once)
 	for (int is_safe = 0; is_safe < 2; is_safe++) {
 		DAT_PROVIDER_ATTR provider;
 		DAT_IA_ATTR adapter;
-		OK(dat_ia_query(adapters[is_safe], NULL, DAT_IA_FIELD_ALL, &adapter, DAT_PROVIDER_FIELD_ALL, &provider));
+		OK(dat_ia_query(
+			adapters[is_safe], NULL, DAT_IA_FIELD_ALL, &adapter, DAT_PROVIDER_FIELD_ALL, &provider));
 		EQUAL(provider.is_thread_safe, is_safe);
 		EQUAL(strcmp(adapter.adapter_name, "nonic0"), 0);
 		EQUAL(adapter.ia_address_ptr->sa_family, AF_INET);
 		OK(dat_ia_close(adapters[is_safe], DAT_CLOSE_GRACEFUL_FLAG));
 	}
-	GIVES(dat_ia_open("nonic1", 1, &(DAT_EVD_HANDLE){0}, &ia), DAT_INVALID_ADDRESS, DAT_INVALID_ADDRESS_UNREACHABLE);
+	GIVES(dat_ia_open("nonic1", 1, &(DAT_EVD_HANDLE){0}, &ia), DAT_INVALID_ADDRESS,
+		DAT_INVALID_ADDRESS_UNREACHABLE);
 }
 
 SCENARIOS(a_second_open_shares_the_asynchronous_evd, 2)

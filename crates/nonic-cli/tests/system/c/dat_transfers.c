@@ -28,12 +28,14 @@ SCENARIO(immediate_data_and_atomics)
 	uint64_t *fetched = (uint64_t *)near.memory.bytes, *word = (uint64_t *)far.memory.bytes;
 	*fetched = 40;
 	OK(dat_ep_post_recv(far.ep, 0, NULL, COOKIE(1), 0));
-	OK(dat_ib_post_rdma_write_immed(near.ep, 1, LOCAL(near.memory, 0, 8), COOKIE(2), REMOTE(far.memory, 0, 8), 0xfeed1234, 0));
+	OK(dat_ib_post_rdma_write_immed(
+		near.ep, 1, LOCAL(near.memory, 0, 8), COOKIE(2), REMOTE(far.memory, 0, 8), 0xfeed1234, 0));
 	EQUAL(extended(far.receives, DAT_IB_RDMA_WRITE_IMMED_DATA, 1).val.immed.data, 0xfeed1234);
 	extended(near.requests, DAT_IB_RDMA_WRITE_IMMED, 2);
 	OK(dat_ib_post_fetch_and_add(near.ep, 2, LOCAL(near.memory, 0, 8), COOKIE(3), REMOTE(far.memory, 0, 8), 0));
 	extended(near.requests, DAT_IB_FETCH_AND_ADD, 3);
-	OK(dat_ib_post_cmp_and_swap(near.ep, 42, 1ULL << 40, LOCAL(near.memory, 0, 8), COOKIE(4), REMOTE(far.memory, 0, 8), 0));
+	OK(dat_ib_post_cmp_and_swap(
+		near.ep, 42, 1ULL << 40, LOCAL(near.memory, 0, 8), COOKIE(4), REMOTE(far.memory, 0, 8), 0));
 	extended(near.requests, DAT_IB_CMP_AND_SWAP, 4);
 	EQUAL(*fetched, 42);
 	EQUAL(*word, 1ULL << 40);
@@ -43,7 +45,8 @@ SCENARIO(a_read_takes_no_more_than_the_remote_segment)
 {
 	connect_both();
 	strcpy(far.memory.bytes, "abcdefgh");
-	DAT_LMR_TRIPLET pieces[] = {*LOCAL(near.memory, 0, 2), *LOCAL(near.memory, 2, 100), *LOCAL(near.memory, 200, 8)};
+	DAT_LMR_TRIPLET pieces[] = {
+		*LOCAL(near.memory, 0, 2), *LOCAL(near.memory, 2, 100), *LOCAL(near.memory, 200, 8)};
 	OK(dat_ep_post_rdma_read(near.ep, 3, pieces, COOKIE(0), REMOTE(far.memory, 0, 5), 0));
 	DAT_DTO_COMPLETION_EVENT_DATA done = COMPLETION(near.requests);
 	EQUAL(done.operation, DAT_DTO_RDMA_READ);
@@ -54,14 +57,15 @@ SCENARIO(a_read_takes_no_more_than_the_remote_segment)
 
 static DAT_RETURN bind_to(DAT_RMR_HANDLE rmr, struct memory *memory, int length)
 {
-	return dat_rmr_bind(rmr, memory->lmr, LOCAL(*memory, 64, length), DAT_MEM_PRIV_REMOTE_WRITE_FLAG, DAT_VA_TYPE_VA,
-		far.ep, COOKIE(9), 0, &memory->remote);
+	return dat_rmr_bind(rmr, memory->lmr, LOCAL(*memory, 64, length), DAT_MEM_PRIV_REMOTE_WRITE_FLAG,
+		DAT_VA_TYPE_VA, far.ep, COOKIE(9), 0, &memory->remote);
 }
 
 SCENARIO(an_rmr_opens_memory_until_it_is_unbound)
 {
 	connect_both();
-	struct memory closed = new_memory(DAT_MEM_PRIV_LOCAL_WRITE_FLAG), fixed = new_memory(DAT_MEM_PRIV_LOCAL_READ_FLAG);
+	struct memory closed = new_memory(DAT_MEM_PRIV_LOCAL_WRITE_FLAG),
+		      fixed = new_memory(DAT_MEM_PRIV_LOCAL_READ_FLAG);
 	DAT_RMR_HANDLE rmr;
 	DAT_RMR_PARAM status;
 	OK(dat_rmr_create(pz, &rmr));
@@ -84,7 +88,8 @@ SCENARIO(an_rmr_opens_memory_until_it_is_unbound)
 	OK(bind_to(rmr, &closed, 0));
 	NEXT(far.requests, DAT_RMR_BIND_COMPLETION_EVENT);
 	OK(dat_lmr_free(closed.lmr));
-	OK(dat_ep_post_rdma_write(near.ep, 1, LOCAL(near.memory, 0, 8), COOKIE(0), &window, DAT_COMPLETION_SUPPRESS_FLAG));
+	OK(dat_ep_post_rdma_write(
+		near.ep, 1, LOCAL(near.memory, 0, 8), COOKIE(0), &window, DAT_COMPLETION_SUPPRESS_FLAG));
 	EQUAL(COMPLETION(near.requests).status, DAT_DTO_ERR_REMOTE_ACCESS);
 	EQUAL(ALARM(EP_BROKEN).dat_handle, far.ep);
 	EVENTUALLY(state_of(near) == DAT_EP_STATE_DISCONNECTED);
@@ -133,4 +138,14 @@ SCENARIO(an_srq_feeds_its_endpoint_and_reports_its_low_watermark)
 	EXPECT(status.max_recv_dtos == 3 && status.outstanding_dto_count == 1);
 	OK(dat_ep_disconnect(near.ep, DAT_CLOSE_ABRUPT_FLAG));
 	EQUAL(ALARM(EP_BROKEN).dat_handle, far.ep);
+}
+
+SCENARIO(a_wrong_context_fails_its_send_and_breaks_the_connection)
+{
+	connect_both();
+	near.memory.local ^= 1;
+	OK(dat_ep_post_recv(far.ep, 1, LOCAL(far.memory, 0, 8), COOKIE(0), 0));
+	OK(dat_ep_post_send(near.ep, 1, LOCAL(near.memory, 0, 8), COOKIE(0), 0));
+	EQUAL(COMPLETION(near.requests).status, DAT_DTO_ERR_LOCAL_PROTECTION);
+	CHANGE(near.changes, BROKEN);
 }
