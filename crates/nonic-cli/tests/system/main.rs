@@ -9,3 +9,4 @@ mod rust;
 mod scenarios;
 mod stock;
 mod symbols;
+mod udapl;
