@@ -3,6 +3,7 @@
 use std::ffi::c_void;
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use nonic::raw::{CompletionChannel, Context, Cookie};
 use nonic_os::stand_in::Sleep;
@@ -10,6 +11,10 @@ use nonic_os::stand_in::Sleep;
 use crate::abi::*;
 use crate::entry::{Errno, MinusOne, answer, guard, next_event};
 use crate::handles::{self, Kind};
+
+/// A signal that comes while a stand-in is awake does not end its wait. So once it has been woken for
+/// somebody else after this long, it waits in `read`.
+const STANDS_IN_FOR: Duration = Duration::from_millis(1);
 
 impl Kind for Arc<CompletionChannel> {
     type C = ibv_comp_channel;
@@ -53,7 +58,10 @@ blocking_export!(
 
 fn next_cq(channel: *mut ibv_comp_channel) -> Result<(*mut ibv_cq, *mut c_void), Errno> {
     let find = || handles::find::<Arc<CompletionChannel>>(channel);
-    while let Some(sleep) = guard(|| Ok(find()?.begin_sleep()))? {
+    let began = Instant::now();
+    while began.elapsed() < STANDS_IN_FOR
+        && let Some(sleep) = guard(|| Ok(find()?.begin_sleep()))?
+    {
         let was_woken = sleep.take();
         let is_destroyed = guard(|| find().map(|found| found.end_sleep())).is_err();
         // A read of a device file that has been closed does not end either, but for a signal.

@@ -30,6 +30,12 @@ impl Counts {
         self.0.is_empty()
     }
 
+    /// The runs that have users.
+    pub fn runs(&self) -> impl Iterator<Item = Range<usize>> {
+        let ends = self.0.keys().skip(1);
+        self.0.iter().zip(ends).filter(|((_, count), _)| **count > 0).map(|((start, _), end)| *start..*end)
+    }
+
     fn change(&mut self, range: Range<usize>, mut change: impl FnMut(&mut u32, Range<usize>)) {
         let edges = [range.start, range.end];
         edges.into_iter().for_each(|edge| _ = self.0.insert(edge, self.at(edge)));
@@ -67,6 +73,7 @@ mod tests {
                 counts.add(range.clone());
                 model[range.clone()].iter_mut().for_each(|count| *count += 1);
             }
+            prop_assert!(counts.runs().flatten().eq((0..30).filter(|page| model[*page] > 0)));
             for range in ranges {
                 model[range.clone()].iter_mut().for_each(|count| *count -= 1);
                 let mut unused: Vec<_> = counts.remove(range.clone()).into_iter().flatten().collect();

@@ -11,20 +11,23 @@ use rustix::pipe::PipeFlags;
 
 use super::store::Store;
 use crate::cancel::NoCancel;
-use crate::mappings::{Mapping, Mappings};
+use crate::mappings::Mapping;
 use crate::sync::{Mutex, MutexGuard};
 
-static STORES: Mutex<Stores> = Mutex::new(Stores { has_handlers: false, all: Vec::new() });
+static STORES: Mutex<Stores> = Mutex::new(Vec::new());
+
+/// Handlers that are installed later prepare before ours, and run in the child after ours. So their locks
+/// come before this module's, and their stores go to the child's own pages.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static INSTALL: extern "C" fn() = install_handlers;
 
 thread_local!(static FORK: Cell<Option<Fork>> = const { Cell::new(None) });
 
-pub struct Stores {
-    has_handlers: bool,
-    all: Vec<Weak<Store>>,
-}
+type Stores = Vec<Weak<Store>>;
 
 struct Fork {
-    shared: Vec<(Arc<Store>, Vec<Mapping>)>,
+    shared: Vec<(Vec<Mapping>, Arc<Store>)>,
     /// The parent reads until the child has closed the other end.
     pipe: Option<(OwnedFd, OwnedFd)>,
     stores: MutexGuard<'static, Stores>,
@@ -37,22 +40,23 @@ pub fn exclude() -> MutexGuard<'static, Stores> {
 
 pub fn enlist(store: Weak<Store>) {
     let mut stores = exclude();
-    stores.all.retain(|store| store.strong_count() > 0);
-    stores.all.push(store);
-    let is_first = !std::mem::replace(&mut stores.has_handlers, true);
-    drop(stores);
-    if is_first {
-        // SAFETY: the child's handler makes only system calls until its memory is its own.
-        unsafe { libc::pthread_atfork(Some(prepare), Some(in_parent), Some(in_child)) };
+    stores.retain(|store| store.strong_count() > 0);
+    stores.push(store);
+}
+
+extern "C" fn install_handlers() {
+    // SAFETY: the child's handler makes only system calls until its memory is its own. Ours allocates as
+    // it prepares, so the first call has an allocator install its handlers before.
+    unsafe {
+        libc::free(std::hint::black_box(libc::malloc(1)));
+        libc::pthread_atfork(Some(prepare), Some(in_parent), Some(in_child));
     }
 }
 
 extern "C" fn prepare() {
     let (stores, _no_cancel) = (exclude(), NoCancel::begin());
-    let in_use = stores.all.iter().filter_map(Weak::upgrade).filter(|store| !store.is_empty());
-    let shared: Vec<_> = in_use
-        .filter_map(|store| Some((store.clone(), store.own_mappings(&Mappings::open()).ok()?)))
-        .collect();
+    let inheritances = stores.iter().filter_map(Weak::upgrade).map(|store| (store.inheritance(), store));
+    let shared: Vec<_> = inheritances.filter(|(mappings, _)| !mappings.is_empty()).collect();
     let pipe = (!shared.is_empty()).then(|| rustix::pipe::pipe_with(PipeFlags::CLOEXEC).ok()).flatten();
     _ = FORK.try_with(|fork| fork.set(Some(Fork { shared, pipe, stores })));
 }
@@ -70,7 +74,7 @@ extern "C" fn in_parent() {
 extern "C" fn in_child() {
     let Ok(Some(mut fork)) = FORK.try_with(Cell::take) else { return };
     let _no_cancel = NoCancel::begin();
-    for (store, mappings) in &fork.shared {
+    for (mappings, store) in &fork.shared {
         for mapping in mappings {
             // SAFETY: the file backs the mapping, and this is the only thread.
             if unsafe { store.file.move_out(mapping, None, &|_, work| work(), |_| {}) }.is_err() {
@@ -79,6 +83,6 @@ extern "C" fn in_child() {
             }
         }
     }
-    fork.stores.all.clear();
+    fork.stores.clear();
     drop(fork);
 }

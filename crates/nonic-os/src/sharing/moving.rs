@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::fs::{FallocateFlags, SeekFrom};
 use rustix::io::Errno;
-use rustix::mm::Advice;
+use rustix::mm::{Advice, MprotectFlags};
 
 use super::offset_of;
 use super::pages::{self, Pages};
@@ -36,6 +36,20 @@ impl File {
 
     pub fn backs_in_place(&self, mapping: &Mapping) -> bool {
         self.backs(mapping) && mapping.offset == offset_of(mapping.range.start)
+    }
+
+    /// What stands at `range` if its pages are shared, and the program has left them alone.
+    pub fn mapping_at(&self, range: Range<usize>) -> Mapping {
+        let (protection, offset) = (MprotectFlags::READ | MprotectFlags::WRITE, offset_of(range.start));
+        Mapping {
+            whole: range.clone(),
+            range,
+            protection,
+            is_shared: true,
+            file: self.identity,
+            offset,
+            role: Role::Other,
+        }
     }
 
     /// New zeroed pages, which are to go to `range`.
@@ -135,8 +149,8 @@ unsafe fn replace(
 ) -> Result<(), Errno> {
     for start in mapping.range.clone().step_by(STEP) {
         let (part, mut outcome) = (start..mapping.range.end.min(start + STEP), Ok(()));
-        if !mapping.is_shared {
-            pages::advise(part.clone(), Advice::LinuxPopulateRead);
+        if !mapping.is_shared && guard.is_some() {
+            pages::advise(part.clone(), Advice::LinuxPopulateRead)?;
         }
         let mut swap = |guard: &mut Option<WriteGuard>| {
             let hold = || guard.as_ref().map_or(Ok(()), |guard| guard.hold(&part));

@@ -111,9 +111,9 @@ pub unsafe fn copy_sparsely(to: usize, from: Range<usize>, next_data: impl Fn(us
     }
 }
 
-pub fn advise(range: Range<usize>, advice: Advice) {
+pub fn advise(range: Range<usize>, advice: Advice) -> Result<(), Errno> {
     // SAFETY: callers give only advice that changes no byte.
-    _ = unsafe { mm::madvise(pointer(range.start), range.len(), advice) };
+    unsafe { mm::madvise(pointer(range.start), range.len(), advice) }
 }
 
 fn pointer(address: usize) -> *mut c_void {

@@ -30,6 +30,7 @@ const STACK_GUARD: usize = 64 << 10;
 pub struct Store {
     origin: Origin,
     pub(super) file: File,
+    mappings: Arc<Mappings>,
     /// Taken only under `forking::exclude`, or to look at the allocations.
     book: Mutex<Book>,
 }
@@ -39,14 +40,23 @@ struct Book {
     counts: Counts,
     /// The end of each, by its start.
     allocations: BTreeMap<usize, usize>,
+    /// Pages that could not be moved out. Each keeps a count, and is tried again at the next release.
+    leftovers: Vec<Range<usize>>,
+    /// Every page that came from the main heap lies in this.
+    heap: Option<Range<usize>>,
     moves: u32,
     is_crowded: bool,
 }
 
 impl Store {
-    pub fn new(file: OwnedFd) -> Result<Arc<Self>, Errno> {
+    pub fn new(file: OwnedFd, mappings: Arc<Mappings>) -> Result<Arc<Self>, Errno> {
         super::check_length(&file)?;
-        let store = Arc::new(Self { origin: Origin::here(), file: File::new(file)?, book: Mutex::default() });
+        let store = Arc::new(Self {
+            origin: Origin::here(),
+            file: File::new(file)?,
+            mappings,
+            book: Mutex::default(),
+        });
         forking::enlist(Arc::downgrade(&store));
         Ok(store)
     }
@@ -67,46 +77,70 @@ impl Store {
     /// # Safety
     ///
     /// Nobody unmaps the pages during the call.
-    pub unsafe fn share(&self, range: Range<usize>, mappings: &Mappings, pause: Pause) -> bool {
+    pub unsafe fn share(&self, range: Range<usize>, pause: Pause) -> bool {
         let _calm = (forking::exclude(), NoCancel::begin());
-        let Some(private) = self.movable_parts(range.clone(), mappings) else { return false };
+        let Some(private) = self.movable_parts(range.clone()) else { return false };
         if private.iter().any(|part| self.book.lock().counts.has_any(part.range.clone())) {
             // The program has unmapped or moved what another region still names.
-            self.rescue_strays(mappings, pause);
+            self.rescue_strays(pause);
         }
-        self.book.lock().counts.add(range.clone());
+        let mut book = self.book.lock();
+        book.counts.add(range.clone());
+        for Mapping { range, .. } in private.iter().filter(|part| part.role == Role::Heap) {
+            let heap = book.heap.get_or_insert(range.clone());
+            *heap = heap.start.min(range.start)..heap.end.max(range.end);
+        }
+        drop(book);
         // SAFETY: the caller's promise, and each part has just been looked at.
         let has_moved = private.iter().all(|part| unsafe { self.file.move_in(part, pause) }.is_ok());
         if !has_moved {
-            self.release(range, mappings, pause);
+            self.release(range, pause);
         } else if let Some(first) = private.first() {
             // A mapping that `realloc` grew would reach other addresses' pages. One that is in two parts cannot grow.
-            pages::advise(first.range.start..first.range.start + crate::page_size(), Advice::Random);
+            _ = pages::advise(first.range.start..first.range.start + crate::page_size(), Advice::Random);
         }
         has_moved
     }
 
     /// Pages that have no user left become private again, if they are still mapped.
-    pub fn unshare(&self, range: Range<usize>, mappings: &Mappings, pause: Pause) {
+    pub fn unshare(&self, range: Range<usize>, pause: Pause) {
         let _calm = (forking::exclude(), NoCancel::begin());
-        self.release(range, mappings, pause);
+        self.release(range, pause);
     }
 
-    fn release(&self, range: Range<usize>, mappings: &Mappings, pause: Pause) {
-        let unused = self.book.lock().counts.remove(range);
-        for run in unused {
-            let Ok(mut ours) = mappings.within(run.clone()) else { continue };
-            ours.retain(|mapping| self.file.backs_in_place(mapping));
-            let is_whole = ours.iter().map(|mapping| mapping.range.len()).sum::<usize>() == run.len();
-            let has_moved = ours.iter().filter(|mapping| self.take_out(mapping, pause)).count() == ours.len();
-            if has_moved && !is_whole && self.rescue_strays(mappings, pause) {
-                _ = self.file.discard(&run);
-            }
+    fn release(&self, range: Range<usize>, pause: Pause) {
+        let mut book = self.book.lock();
+        let released = std::mem::take(&mut book.leftovers).into_iter().chain([range]);
+        let unused: Vec<_> = released.flat_map(|range| book.counts.remove(range)).collect();
+        drop(book);
+        for run in unused.into_iter().filter(|run| !self.make_private(run, pause)) {
+            let mut book = self.book.lock();
+            book.counts.add(run.clone());
+            book.leftovers.push(run);
         }
     }
 
+    fn make_private(&self, run: &Range<usize>, pause: Pause) -> bool {
+        let Ok(mut ours) = self.mappings.within(run.clone()) else { return false };
+        ours.retain(|mapping| self.file.backs_in_place(mapping));
+        let is_whole = ours.iter().map(|mapping| mapping.range.len()).sum::<usize>() == run.len();
+        ours.iter().all(|mapping| self.take_out(mapping, pause))
+            && (is_whole || self.rescue_strays(pause) && self.file.discard(run).is_ok())
+    }
+
     fn take_out(&self, mapping: &Mapping, pause: Pause) -> bool {
-        let guard = WriteGuard::new(mapping.range.clone()).ok();
+        let (guard, range) = (WriteGuard::new(mapping.range.clone()).ok(), &mapping.range);
+        let is_heap = self
+            .book
+            .lock()
+            .heap
+            .as_ref()
+            .is_some_and(|heap| heap.start < range.end && range.start < heap.end);
+        // The frames that do the moving lie just below this one.
+        let frame = (&raw const guard).addr();
+        if is_heap && guard.is_none() || range.start <= frame && frame < range.end + STACK_GUARD {
+            return false;
+        }
         let is_in_place = self.file.backs_in_place(mapping);
         let discard = |home: Range<usize>| _ = is_in_place.then(|| self.file.discard(&home));
         // SAFETY: the mapping has just been looked at.
@@ -114,41 +148,49 @@ impl Store {
     }
 
     /// Gives private pages to whatever the program has taken elsewhere with `mremap`. Returns whether none is left.
-    fn rescue_strays(&self, mappings: &Mappings, pause: Pause) -> bool {
+    fn rescue_strays(&self, pause: Pause) -> bool {
         let is_stray = |mapping: &&Mapping| !self.file.backs_in_place(mapping);
-        self.own_mappings(mappings)
+        self.own_mappings()
             .is_ok_and(|all| all.iter().filter(is_stray).all(|stray| self.take_out(stray, pause)))
     }
 
     /// The program's mappings of shared pages, which leaves out the device's own views of them.
-    pub(super) fn own_mappings(&self, mappings: &Mappings) -> Result<Vec<Mapping>, Errno> {
+    fn own_mappings(&self) -> Result<Vec<Mapping>, Errno> {
         let views = super::views::all();
         let is_view = |mapping: &Mapping| {
             views.range(..=mapping.range.start).next_back().is_some_and(|(_, end)| mapping.range.start < *end)
         };
-        let mut all = mappings.within(0..ADDRESSES)?;
+        let mut all = self.mappings.within(0..ADDRESSES)?;
         all.retain(|mapping| self.file.backs(mapping) && !is_view(mapping));
         Ok(all)
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.book.lock().counts.is_empty()
+    /// What a forked child must copy. Where the mappings cannot be read, that is what the counts say.
+    pub(super) fn inheritance(&self) -> Vec<Mapping> {
+        if self.book.lock().counts.is_empty() {
+            return Vec::new();
+        }
+        self.own_mappings()
+            .unwrap_or_else(|_| self.book.lock().counts.runs().map(|run| self.file.mapping_at(run)).collect())
     }
 
     /// The parts that are not shared yet, if all of them can be.
-    fn movable_parts(&self, range: Range<usize>, mappings: &Mappings) -> Option<Vec<Mapping>> {
-        let mut parts = mappings.within(range.clone()).ok().filter(|_| range.end <= ADDRESSES)?;
+    fn movable_parts(&self, range: Range<usize>) -> Option<Vec<Mapping>> {
+        let mut parts = self.mappings.within(range.clone()).ok().filter(|_| range.end <= ADDRESSES)?;
         let is_whole = parts.iter().map(|part| part.range.len()).sum::<usize>() == range.len();
         parts.retain(|part| !self.file.backs_in_place(part));
-        let can_move = is_whole && parts.iter().all(|part| is_plain(part) && !is_stack(part, mappings));
-        (can_move && (parts.is_empty() || self.has_room(mappings))).then_some(parts)
+        let can_move = is_whole
+            && parts
+                .iter()
+                .all(|part| is_plain(part) && !is_stack(part, &self.mappings) && !could_grow(part, &range));
+        (can_move && (parts.is_empty() || self.has_room())).then_some(parts)
     }
 
-    fn has_room(&self, mappings: &Mappings) -> bool {
+    fn has_room(&self) -> bool {
         let mut book = self.book.lock();
         book.moves = book.moves.wrapping_add(1);
         if book.moves.is_multiple_of(COUNT_EVERY) {
-            book.is_crowded = !mappings.within(0..ADDRESSES).is_ok_and(|all| all.len() < MOST_MAPPINGS);
+            book.is_crowded = !self.mappings.within(0..ADDRESSES).is_ok_and(|all| all.len() < MOST_MAPPINGS);
         }
         !book.is_crowded
     }
@@ -160,6 +202,11 @@ fn is_plain(mapping: &Mapping) -> bool {
         && !mapping.is_shared
         && mapping.protection == MprotectFlags::READ | MprotectFlags::WRITE
         && mapping.role != Role::Other
+}
+
+/// A lone page cannot be cut in two to keep `mremap` from growing it, but nobody does that to the heap.
+fn could_grow(mapping: &Mapping, region: &Range<usize>) -> bool {
+    region.len() == crate::page_size() && mapping.role != Role::Heap
 }
 
 /// A forked child runs on its stack, and uses its thread's variables, before it can get copies of them.

@@ -12,6 +12,7 @@ use rustix::mm::MprotectFlags;
 
 use super::pages::Pages;
 use super::{ADDRESSES, offset_of};
+use crate::cancel::NoCancel;
 use crate::fork::PerProcess;
 use crate::span::Span;
 use crate::sync::{Mutex, MutexGuard};
@@ -88,7 +89,7 @@ impl Views {
         if range.end > reach.end.min(ADDRESSES) {
             return Err(Errno::RANGE);
         }
-        let _changing = self.changing.lock();
+        let _calm = (NoCancel::begin(), self.changing.lock());
         let (start, end) = (range.start / STEP * STEP, range.end.next_multiple_of(STEP));
         let view = match self.holding(range.start) {
             Some(view) => view,

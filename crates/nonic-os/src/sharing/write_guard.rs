@@ -8,6 +8,7 @@ use rustix::mm::UserfaultfdFlags;
 
 const API: u64 = 0xaa;
 const USER_MODE_ONLY: UserfaultfdFlags = UserfaultfdFlags::from_bits_retain(1);
+const FEATURE_WP_SHMEM: u64 = 1 << 12;
 const REGISTER_MODE_WP: u64 = 2;
 const WRITEPROTECT_MODE_WP: u64 = 1;
 
@@ -33,7 +34,10 @@ impl WriteGuard {
             rustix::mm::userfaultfd(flags).or_else(|_| rustix::mm::userfaultfd(flags | USER_MODE_ONLY))?
         };
         let mut guard = Self { faults, range: 0..0 };
-        guard.ask(UFFDIO_API, [API, 0, 0, 0])?;
+        // Pages that go in under a guard must be able to come out under one, which takes Linux 5.19.
+        if guard.ask(UFFDIO_API, [API, 0, 0, 0])?[1] & FEATURE_WP_SHMEM == 0 {
+            return Err(Errno::OPNOTSUPP);
+        }
         guard.ask(UFFDIO_REGISTER, [range.start as u64, range.len() as u64, REGISTER_MODE_WP, 0])?;
         guard.range = range;
         Ok(guard)
@@ -42,6 +46,7 @@ impl WriteGuard {
     /// Private pages must be present. It fails if they have been unmapped since the guard was made.
     pub fn hold(&self, part: &Range<usize>) -> Result<(), Errno> {
         self.ask(UFFDIO_WRITEPROTECT, [part.start as u64, part.len() as u64, WRITEPROTECT_MODE_WP, 0])
+            .map(drop)
     }
 
     /// The first pages have been replaced, and the stores that waited go to the new ones.
@@ -50,10 +55,10 @@ impl WriteGuard {
         self.range.start = part.end;
     }
 
-    fn ask(&self, request: libc::Ioctl, mut words: [u64; 4]) -> Result<(), Errno> {
+    fn ask(&self, request: libc::Ioctl, mut words: [u64; 4]) -> Result<[u64; 4], Errno> {
         // SAFETY: each request takes at most these words.
         let result = unsafe { libc::ioctl(self.faults.as_raw_fd(), request, words.as_mut_ptr()) };
-        if result == 0 { Ok(()) } else { Err(crate::last_errno()) }
+        if result == 0 { Ok(words) } else { Err(crate::last_errno()) }
     }
 }
 

@@ -43,7 +43,7 @@ impl Membership {
             file.as_fd(),
             settings.agent.as_deref(),
         )?;
-        let port = layout.first_port();
+        let (port, mappings) = (layout.first_port(), Arc::new(Mappings::open()));
         let node = Arc::new(Node {
             origin: Origin::here(),
             id: process,
@@ -55,10 +55,10 @@ impl Membership {
             groups: Default::default(),
             host: Host::new(process, arena, settings.two_copy.0),
             keys: Keys::new(seed as u16),
-            sharing: Sharing::new(file, settings),
+            sharing: Sharing::new(file, &mappings, settings),
             gates: Default::default(),
             xrc: Default::default(),
-            mappings: Mappings::open(),
+            mappings,
             service: Default::default(),
             ends: Default::default(),
             qps: Default::default(),

@@ -54,7 +54,7 @@ pub struct Node {
     pub gates: Gates,
     pub sharing: Sharing,
     pub xrc: Xrc,
-    pub mappings: Mappings,
+    pub mappings: Arc<Mappings>,
     pub service: Service,
     pub ends: Ends,
     qps: QpTable,

@@ -1,6 +1,7 @@
 /* Registered pages move into shared memory and back, and the program cannot tell. */
 #include "end.h"
 
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -145,6 +146,59 @@ SCENARIO(a_forked_child_has_its_own_copy_from_the_moment_of_the_fork)
 	finish(child);
 	EXPECT(holds(inherited, SPAN, 8) && is_shared(inherited));
 	expect_traffic(mr, inherited, SPAN);
+}
+
+SCENARIO(a_child_gets_its_own_copy_even_when_no_descriptor_is_free)
+{
+	expose(open_bare_end(), inherited = plain_pages(SPAN), SPAN);
+	OK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){64, 64}));
+	while (dup(STDERR_FILENO) >= 0)
+		;
+	pid_t child = fork();
+	if (child == 0)
+		_exit(!memset(inherited, 1, SPAN));
+	EQUAL(await_change((struct peer){child, -1}, 0), 0);
+	EXPECT(holds(inherited, SPAN, 7));
+}
+
+SCENARIO(heap_pages_stay_shared_until_they_can_leave_under_a_guard)
+{
+	struct end *end = open_bare_end();
+	uint8_t *heap = aligned_alloc(PAGE, 2 * PAGE);
+	fill(heap, 2 * PAGE, 7);
+	struct ibv_mr *mr = expose(end, heap, 2 * PAGE);
+	bool has_moved = is_shared(heap);
+	OK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){64, 64}));
+	while (dup(STDERR_FILENO) >= 0)
+		;
+	OK(ibv_dereg_mr(mr));
+	OK(close(63) | close(62));
+	EQUAL(is_shared(heap), has_moved);
+	OK(ibv_dereg_mr(end->mr));
+	EXPECT(!is_shared(heap) && holds(heap, 2 * PAGE, 7));
+}
+
+SCENARIO(a_lone_page_can_still_grow)
+{
+	uint8_t *page = plain_pages(PAGE);
+	expose(open_bare_end(), page, PAGE);
+	MUST((page = mremap(page, PAGE, SPAN, MREMAP_MAYMOVE)) != MAP_FAILED);
+	EXPECT(!is_shared(page) && holds(page, PAGE, 7));
+}
+
+static void *write_while_cancelled(void *unused)
+{
+	OK(pthread_cancel(pthread_self()));
+	post(near, IBV_WR_RDMA_WRITE, SMALL);
+	pthread_testcancel();
+	return unused;
+}
+
+SCENARIO(mapping_a_peers_pages_is_no_cancellation_point)
+{
+	open_pair();
+	EXPECT(join(start_thread(write_while_cancelled, NULL)) == PTHREAD_CANCELED);
+	EQUAL(sent(near).status, IBV_WC_SUCCESS);
 }
 
 /* Registration caches let memory go first, and its region only later. */

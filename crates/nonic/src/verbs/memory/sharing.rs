@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
+use nonic_os::mappings::Mappings;
 use nonic_os::sharing::{self, Store};
 use nonic_os::span::Span;
 
@@ -22,10 +23,10 @@ pub struct Sharing {
 }
 
 impl Sharing {
-    pub fn new(arena_file: OwnedFd, settings: &Settings) -> Self {
+    pub fn new(arena_file: OwnedFd, mappings: &Arc<Mappings>, settings: &Settings) -> Self {
         let is_possible = !settings.two_copy.0 && sharing::is_supported();
         Self {
-            store: is_possible.then(|| Store::new(arena_file).ok()).flatten(),
+            store: is_possible.then(|| Store::new(arena_file, mappings.clone()).ok()).flatten(),
             moves_regions: settings.zero_copy.0,
         }
     }
@@ -73,7 +74,7 @@ impl Share {
         let suits =
             node.sharing.moves_regions && gains && !pages.is_empty() && !access.contains(Access::ON_DEMAND);
         // SAFETY: the caller's promise.
-        let share = |store: &Arc<Store>| unsafe { store.share(pages.clone(), &node.mappings, &pause(node)) };
+        let share = |store: &Arc<Store>| unsafe { store.share(pages.clone(), &pause(node)) };
         if suits && node.sharing.store.as_ref().is_some_and(share) {
             Self::Moved(node.clone(), pages)
         } else {
@@ -94,10 +95,7 @@ impl Drop for Share {
     fn drop(&mut self) {
         if let Self::Moved(node, pages) = self {
             node.unless_inherited(|node| {
-                node.sharing
-                    .store
-                    .iter()
-                    .for_each(|store| store.unshare(pages.clone(), &node.mappings, &pause(node)));
+                node.sharing.store.iter().for_each(|store| store.unshare(pages.clone(), &pause(node)));
             });
         }
     }
