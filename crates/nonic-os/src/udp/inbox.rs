@@ -13,6 +13,8 @@ pub struct Inbox {
     bytes: Vec<u8>,
     slots: [Slot; DATAGRAMS],
     count: usize,
+    /// How many the last call had room for.
+    asked: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -35,7 +37,7 @@ impl Default for Inbox {
     fn default() -> Self {
         // SAFETY: all zeroes are a valid address.
         let slot = Slot { source: unsafe { std::mem::zeroed() }, control: Control::EMPTY, length: 0 };
-        Self { bytes: vec![0; DATAGRAMS * DATAGRAM_BYTES], slots: [slot; _], count: 0 }
+        Self { bytes: vec![0; DATAGRAMS * DATAGRAM_BYTES], slots: [slot; _], count: 0, asked: DATAGRAMS }
     }
 }
 
@@ -46,20 +48,31 @@ impl Inbox {
         self.receive_with(socket, 0)
     }
 
+    /// The same for a thread that is sure to ask again. Asking for one is quicker, so it asks for more
+    /// only while it keeps finding some.
+    #[inline]
+    pub fn poll(&mut self, socket: impl AsFd) -> bool {
+        if self.count > 0 { self.receive(socket) } else { self.receive_up_to::<1>(socket, 0) }
+    }
+
     /// Whether more may be waiting.
     pub fn is_full(&self) -> bool {
-        self.count == DATAGRAMS
+        self.count == self.asked
     }
 
     pub(super) fn receive_with(&mut self, socket: impl AsFd, flags: i32) -> bool {
+        self.receive_up_to::<DATAGRAMS>(socket, flags)
+    }
+
+    fn receive_up_to<const MOST: usize>(&mut self, socket: impl AsFd, flags: i32) -> bool {
         let bytes = self.bytes.as_mut_ptr();
         let room = |nth| libc::iovec {
             iov_base: bytes.wrapping_add(nth * DATAGRAM_BYTES).cast(),
             iov_len: DATAGRAM_BYTES,
         };
-        let mut rooms: [_; DATAGRAMS] = std::array::from_fn(room);
+        let mut rooms: [_; MOST] = std::array::from_fn(room);
         // SAFETY: all zeroes are valid headers.
-        let mut headers: [libc::mmsghdr; DATAGRAMS] = unsafe { std::mem::zeroed() };
+        let mut headers: [libc::mmsghdr; MOST] = unsafe { std::mem::zeroed() };
         for ((libc::mmsghdr { msg_hdr: header, .. }, slot), room) in
             headers.iter_mut().zip(&mut self.slots).zip(&mut rooms)
         {
@@ -72,9 +85,15 @@ impl Inbox {
         let (socket, flags) = (socket.as_fd().as_raw_fd(), flags | libc::MSG_DONTWAIT);
         // SAFETY: each header points to writable memory of the sizes that it gives.
         let count = unsafe {
-            libc::syscall(libc::SYS_recvmmsg, socket, headers.as_mut_ptr(), DATAGRAMS, flags, 0usize)
+            if MOST == 1 {
+                let length = libc::syscall(libc::SYS_recvmsg, socket, &raw mut headers[0].msg_hdr, flags);
+                headers[0].msg_len = length as u32;
+                (length >= 0).into()
+            } else {
+                libc::syscall(libc::SYS_recvmmsg, socket, headers.as_mut_ptr(), MOST, flags, 0usize)
+            }
         };
-        self.count = count.max(0) as usize;
+        (self.count, self.asked) = (count.max(0) as usize, MOST);
         for (slot, header) in self.slots.iter_mut().zip(&headers[..self.count]) {
             (slot.length, slot.control.len) = (header.msg_len as usize, header.msg_hdr.msg_controllen as _);
         }

@@ -7,6 +7,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
+use arrayvec::ArrayVec;
 use rustix::io::Errno;
 use rustix::net::addr::SocketAddrArg;
 use rustix::net::{self, sockopt};
@@ -80,7 +81,10 @@ impl Sender {
                 common.push(ip_option(to.ip(), four, six), &i32::from(value).to_ne_bytes());
             }
         }
-        let mut controls: arrayvec::ArrayVec<_, MOST_BURSTS> = bursts.iter().map(|_| common).collect();
+        // Collecting into these would copy them whole.
+        let mut controls = ArrayVec::<_, MOST_BURSTS>::new();
+        let mut headers = ArrayVec::<_, MOST_BURSTS>::new();
+        bursts.iter().for_each(|_| controls.push(common));
         let to = to.as_any();
         let describe = |(burst, control): (&Burst, &mut Control)| {
             if burst.segments > 1 {
@@ -95,8 +99,7 @@ impl Sender {
                 (control.bytes.as_mut_ptr().cast(), control.len as _);
             libc::mmsghdr { msg_hdr: header, msg_len: 0 }
         };
-        let mut headers: arrayvec::ArrayVec<_, MOST_BURSTS> =
-            bursts.iter().zip(&mut controls).map(describe).collect();
+        headers.extend(bursts.iter().zip(&mut controls).map(describe));
         // SAFETY: the headers point to live memory, which is only read, and a span is an `iovec`.
         let sent = unsafe {
             libc::syscall(libc::SYS_sendmmsg, self.socket.as_raw_fd(), headers.as_mut_ptr(), headers.len(), 0)

@@ -253,6 +253,7 @@ impl Wire {
             tally: tally.into(),
             keeping_acks,
         };
-        inbox.receive(socket).then(|| batch.dispatch(inbox)).inspect(|_| _ = self.roads.serve_lines())
+        let has_any = if may_keep_acks { inbox.poll(socket) } else { inbox.receive(socket) };
+        has_any.then(|| batch.dispatch(inbox)).inspect(|_| _ = self.roads.serve_lines())
     }
 }

@@ -73,8 +73,8 @@ pub struct Batch<'a> {
 }
 
 impl Batch<'_> {
-    pub fn dispatch(self, inbox: &Inbox) -> Haul {
-        let (mut keeping_acks, mut haul) = (Vec::new(), Haul::default());
+    pub fn dispatch(mut self, inbox: &Inbox) -> Haul {
+        let (mut keeping_acks, mut haul) = (self.keeping_acks.take(), Haul::default());
         let mut arrivals =
             inbox.datagrams().filter_map(|datagram| self.check(&datagram, &mut haul)).peekable();
         if self.address.is_multicast() {
@@ -83,7 +83,7 @@ impl Batch<'_> {
         while let Some(first) = arrivals.peek().copied() {
             let Packet { destination: qpn, srq, .. } = first.packet;
             if let Some(qp) = self.find_receiver(&first) {
-                self.take_run(&qp, &mut arrivals, &mut keeping_acks);
+                self.take_run(&qp, &mut arrivals, keeping_acks.as_deref_mut());
             }
             while let Some(arrival) =
                 arrivals.next_if(|next| (next.packet.destination, next.packet.srq) == (qpn, srq))
@@ -92,7 +92,6 @@ impl Batch<'_> {
             }
         }
         drop(arrivals);
-        self.keeping_acks.into_iter().for_each(|listed| listed.append(&mut keeping_acks));
         haul
     }
 
@@ -137,11 +136,7 @@ impl Batch<'_> {
             let receivers = self.node.own_receivers(self.address.into());
             for (qp, _number) in receivers.into_iter().filter_map(|qpn| self.node.find_qp(qpn)) {
                 let packet = Packet { destination: qp.qpn, ..arrival.packet };
-                self.take_run(
-                    &qp,
-                    &mut [Arrival { packet, ..arrival }].into_iter().peekable(),
-                    &mut Vec::new(),
-                );
+                self.take_run(&qp, &mut [Arrival { packet, ..arrival }].into_iter().peekable(), None);
             }
         }
         Ok(())
@@ -153,7 +148,7 @@ impl Batch<'_> {
         &self,
         qp: &Arc<QpCore>,
         arrivals: &mut Peekable<impl Iterator<Item = Arrival<'d>>>,
-        keeping_acks: &mut Vec<Weak<QpCore>>,
+        keeping_acks: Option<&mut Vec<Weak<QpCore>>>,
     ) {
         let (srq, mut has_outrun_handshake) = (qp.served_srq().unwrap_or_default(), false);
         qp.drive(|link, rules| {
@@ -169,8 +164,8 @@ impl Batch<'_> {
             has_outrun_handshake = was_unheard && !is_unheard(link) && rules.is_in_handshake();
             match &mut link.wire {
                 Some(wire) => {
-                    if wire.end_turn(rules, self.now, self.keeping_acks.is_some()) {
-                        keeping_acks.push(Arc::downgrade(qp));
+                    if wire.end_turn(rules, self.now, keeping_acks.is_some()) {
+                        keeping_acks.into_iter().for_each(|listed| listed.push(Arc::downgrade(qp)));
                     }
                 }
                 None => rules.deliver(),
