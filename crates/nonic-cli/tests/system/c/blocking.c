@@ -286,6 +286,41 @@ SCENARIO(threads_that_sleep_side_by_side_each_get_their_own_events)
 		join(threads[nth]);
 }
 
+enum { STREAK = 600, STREAKS = 30 };
+
+static void send_in_step(int line)
+{
+	struct end *end = meet(open_end(IBV_QPT_RC), line);
+	struct ibv_wc wc;
+	for (int count = 0; count < STREAKS * (STREAK + 1); count++) {
+		post(end, IBV_WR_SEND, 8);
+		while (ibv_poll_cq(end->sends, 1, &wc) == 0)
+			;
+		OK(wc.status);
+	}
+}
+
+/* After so long a streak the sender no longer fences, so the receiver must as it goes to sleep. */
+SCENARIO(a_message_that_races_the_end_of_a_long_streak_of_polls_still_wakes)
+{
+	struct peer peer = spawn(send_in_step);
+	struct end *end = meet(open_end(IBV_QPT_RC), peer.line);
+	struct ibv_wc wc;
+	for (int count = 1; count <= STREAKS * (STREAK + 1); count++) {
+		bool sleeps = count % (STREAK + 1) == 0;
+		post_receive(end);
+		OK(sleeps ? ibv_req_notify_cq(end->receives, 0) : 0);
+		while (ibv_poll_cq(end->receives, 1, &wc) == 0) {
+			struct ibv_cq *cq;
+			void *owner;
+			MUST(!sleeps || readable_within(end->channel->fd, PATIENCE_MS));
+			OK(sleeps ? ibv_get_cq_event(end->channel, &cq, &owner) : 0);
+		}
+		OK(wc.status);
+	}
+	finish(peer);
+}
+
 static void be_a_target(int line)
 {
 	struct end *end = meet(open_end(IBV_QPT_RC), line);
