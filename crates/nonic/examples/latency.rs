@@ -8,8 +8,8 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use nonic::{
-    Buffer, Completion, Connection, Device, Dispatcher, ErrorKind, Event, QueuePair, QueuePairOptions,
-    Streams, Work,
+    Buffer, Completion, Connection, Device, Dispatcher, ErrorKind, Event, EventKinds, QueuePair,
+    QueuePairOptions, Work,
 };
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
@@ -88,8 +88,8 @@ impl Polled {
     fn new() -> Result<Self> {
         let device = Device::open()?;
         let (sends, receives) =
-            (device.dispatcher(Streams::COMPLETIONS, 1)?, device.dispatcher(Streams::COMPLETIONS, 1)?);
-        let control = device.dispatcher(Streams::REQUESTS | Streams::CONNECTIONS, 4)?;
+            (device.dispatcher(EventKinds::COMPLETIONS, 1)?, device.dispatcher(EventKinds::COMPLETIONS, 1)?);
+        let control = device.dispatcher(EventKinds::REQUESTS | EventKinds::CONNECTIONS, 4)?;
         let options =
             QueuePairOptions::new(&sends).receive_dispatcher(&receives).connection_dispatcher(&control);
         let queue_pair = device.domain().queue_pair(&options)?;

@@ -55,7 +55,7 @@ pub use self::api::connection::{
     Stream,
 };
 pub use self::api::device::{Device, Domain};
-pub use self::api::dispatcher::{Dispatcher, Notifier, Streams};
+pub use self::api::dispatcher::{Dispatcher, EventKinds, Notifier};
 pub use self::api::error::{Error, ErrorKind, Refused, Result};
 pub use self::api::event::{DeviceEvent, Event};
 pub use self::api::memory::{Access, Buffer, FastRegion, Region, RemoteRegion};

@@ -79,7 +79,7 @@ impl Device {
     }
 
     /// The dispatcher that gets the device's [`DeviceEvent`](crate::DeviceEvent)s, overflows among them.
-    pub fn async_dispatcher(&self) -> Dispatcher {
+    pub fn device_dispatcher(&self) -> Dispatcher {
         Dispatcher::wrap(self.hub().async_dispatcher().clone(), self)
     }
 

@@ -13,7 +13,7 @@ use crate::raw::dispatch::{self, Trigger};
 
 super::flags::flags! {
     /// The kinds of event that a dispatcher carries. Combine them with `|`.
-    Streams(dispatch::Streams) {
+    EventKinds(dispatch::Streams) {
         /// The completions of the queue pairs that name it.
         COMPLETIONS = dispatch::Streams::COMPLETIONS,
         /// The connection requests of the service points that name it.
@@ -29,19 +29,19 @@ super::flags::flags! {
     }
 }
 
-/// One place to wait for everything: a bounded queue that merges the streams that it was made for.
+/// One place to wait for everything: a bounded queue that merges the kinds of event that it was made for.
 /// It is also the completion queue, and whoever takes an event from it does the polling.
 ///
 /// A clone is another handle to the same one. Any thread may post, but while one is blocked in a
 /// wait, others that try to take an event get [`InUse`](crate::ErrorKind::InUse).
 ///
 /// ```
-/// use nonic::{Device, Event, Streams};
+/// use nonic::{Device, Event, EventKinds};
 ///
-/// let dispatcher = Device::private()?.dispatcher(Streams::COMPLETIONS | Streams::SOFTWARE, 16)?;
+/// let dispatcher = Device::private()?.dispatcher(EventKinds::COMPLETIONS | EventKinds::SOFTWARE, 16)?;
 /// let poster = dispatcher.clone();
 /// std::thread::spawn(move || poster.post(7));
-/// assert!(matches!(dispatcher.wait(None)?, Event::Software(7)));
+/// assert!(matches!(dispatcher.wait(None)?, Event::Software { payload: 7, .. }));
 /// # Ok::<(), nonic::Error>(())
 /// ```
 #[derive(Clone)]
@@ -54,9 +54,10 @@ impl Device {
     /// A dispatcher with room for `capacity` events, from 1 to 1,048,576.
     ///
     /// Completions take none of that room, and are never lost. Any other event that finds it full is
-    /// refused, and [`Overflow`](crate::DeviceEvent::Overflow) goes to the asynchronous dispatcher.
-    pub fn dispatcher(&self, streams: Streams, capacity: u32) -> Result<Dispatcher> {
-        Ok(Dispatcher::wrap(dispatch::Dispatcher::new(self.hub(), streams.0, capacity, Id::new())?, self))
+    /// refused, and [`Overflow`](crate::DeviceEvent::Overflow) goes to the
+    /// [`device_dispatcher`](Self::device_dispatcher).
+    pub fn dispatcher(&self, kinds: EventKinds, capacity: u32) -> Result<Dispatcher> {
+        Ok(Dispatcher::wrap(dispatch::Dispatcher::new(self.hub(), kinds.0, capacity, Id::new())?, self))
     }
 
     /// A notifier, with no dispatchers yet.

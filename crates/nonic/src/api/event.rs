@@ -9,7 +9,7 @@ use super::{Id, Safe};
 use crate::raw::AsyncKind;
 use crate::raw::dispatch::{self, Subject};
 
-/// Something that has happened. The events of each of the [`Streams`](crate::Streams) come in order.
+/// Something that has happened. The events of each of the [`EventKinds`](crate::EventKinds) come in order.
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Event {
@@ -44,33 +44,77 @@ pub enum Event {
         notice: Notice,
     },
     /// What a thread gave to [`Dispatcher::post`](crate::Dispatcher::post).
-    Software(u64),
+    #[non_exhaustive]
+    Software {
+        /// The number that was posted.
+        payload: u64,
+    },
 }
 
-/// An asynchronous event. Those of a port carry its number.
+/// An asynchronous event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum DeviceEvent {
-    /// This dispatcher was full, and refused an event.
-    Overflow(Id),
-    /// This queue pair has failed, for instance because its peer asked for what it may not.
-    QueuePairFailed(Id),
-    /// This shared receive queue has fallen below its low mark.
-    SharedQueueLow(Id),
-    /// The port has become active.
-    PortUp(u8),
-    /// The port has gone down.
-    PortDown(u8),
-    /// The port has another LID.
-    LidChanged(u8),
-    /// The port has other partition keys.
-    PKeysChanged(u8),
-    /// The port has other GIDs.
-    GidsChanged(u8),
-    /// Another manager has taken over the port's subnet.
-    ManagerChanged(u8),
+    /// A dispatcher was full, and refused an event.
+    #[non_exhaustive]
+    Overflow {
+        /// Which one.
+        dispatcher: Id,
+    },
+    /// A queue pair has failed, for instance because its peer asked for what it may not.
+    #[non_exhaustive]
+    QueuePairFailed {
+        /// Which one.
+        queue_pair: Id,
+    },
+    /// A shared receive queue has fallen below its low mark.
+    #[non_exhaustive]
+    SharedQueueLow {
+        /// Which one.
+        queue: Id,
+    },
+    /// A port has become active.
+    #[non_exhaustive]
+    PortUp {
+        /// Its number.
+        port: u8,
+    },
+    /// A port has gone down.
+    #[non_exhaustive]
+    PortDown {
+        /// Its number.
+        port: u8,
+    },
+    /// A port has another LID.
+    #[non_exhaustive]
+    LidChanged {
+        /// Its number.
+        port: u8,
+    },
+    /// A port has other partition keys.
+    #[non_exhaustive]
+    PKeysChanged {
+        /// Its number.
+        port: u8,
+    },
+    /// A port has other GIDs.
+    #[non_exhaustive]
+    GidsChanged {
+        /// Its number.
+        port: u8,
+    },
+    /// Another manager has taken over a port's subnet.
+    #[non_exhaustive]
+    ManagerChanged {
+        /// Its number.
+        port: u8,
+    },
     /// That manager has forgotten what the port's users had registered with the last.
-    Reregister(u8),
+    #[non_exhaustive]
+    Reregister {
+        /// Its number.
+        port: u8,
+    },
     /// The device has been removed, or has failed.
     Removed,
 }
@@ -87,11 +131,11 @@ impl Event {
                 Err(cause) => Self::Ended { queue_pair, cause },
             },
             dispatch::Event::Async { kind, subject } => Self::Device(DeviceEvent::new(kind, subject)?),
-            dispatch::Event::Overflow(dispatcher) => Self::Device(DeviceEvent::Overflow(dispatcher)),
+            dispatch::Event::Overflow(dispatcher) => Self::Device(DeviceEvent::Overflow { dispatcher }),
             dispatch::Event::Subnet(subnet, notice) => {
                 Self::Subnet { subnet: subnet.0, notice: Notice::new(notice) }
             }
-            dispatch::Event::Software(payload) => Self::Software(payload),
+            dispatch::Event::Software(payload) => Self::Software { payload },
         })
     }
 }
@@ -100,18 +144,18 @@ impl DeviceEvent {
     fn new(kind: AsyncKind, subject: Subject<Id>) -> Option<Self> {
         Some(match (subject, kind) {
             (Subject::Device, _) => Self::Removed,
-            (Subject::Dispatcher(id), _) => Self::Overflow(id),
+            (Subject::Dispatcher(id), _) => Self::Overflow { dispatcher: id },
             // It is a step of a connection's end, which has an event of its own.
             (_, AsyncKind::LastWqeReached) => return None,
-            (Subject::Endpoint(id), _) => Self::QueuePairFailed(id),
-            (Subject::SharedQueue(id), _) => Self::SharedQueueLow(id),
-            (Subject::Port(port), AsyncKind::PortActive) => Self::PortUp(port),
-            (Subject::Port(port), AsyncKind::PortError) => Self::PortDown(port),
-            (Subject::Port(port), AsyncKind::LidChange) => Self::LidChanged(port),
-            (Subject::Port(port), AsyncKind::PKeyChange) => Self::PKeysChanged(port),
-            (Subject::Port(port), AsyncKind::GidChange) => Self::GidsChanged(port),
-            (Subject::Port(port), AsyncKind::ManagerChange) => Self::ManagerChanged(port),
-            (Subject::Port(port), AsyncKind::ClientReregister) => Self::Reregister(port),
+            (Subject::Endpoint(id), _) => Self::QueuePairFailed { queue_pair: id },
+            (Subject::SharedQueue(id), _) => Self::SharedQueueLow { queue: id },
+            (Subject::Port(port), AsyncKind::PortActive) => Self::PortUp { port },
+            (Subject::Port(port), AsyncKind::PortError) => Self::PortDown { port },
+            (Subject::Port(port), AsyncKind::LidChange) => Self::LidChanged { port },
+            (Subject::Port(port), AsyncKind::PKeyChange) => Self::PKeysChanged { port },
+            (Subject::Port(port), AsyncKind::GidChange) => Self::GidsChanged { port },
+            (Subject::Port(port), AsyncKind::ManagerChange) => Self::ManagerChanged { port },
+            (Subject::Port(port), AsyncKind::ClientReregister) => Self::Reregister { port },
             (Subject::Port(_), _) => return None,
         })
     }

@@ -1,6 +1,6 @@
 //! Ports, and what a subnet administrator can be asked about them.
 //!
-//! A dispatcher that carries [`Streams::SUBNET`](crate::Streams::SUBNET) hears when the answers change.
+//! A dispatcher that carries [`EventKinds::SUBNET`](crate::EventKinds::SUBNET) hears when the answers change.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
@@ -203,23 +203,39 @@ debug_by!(Subnet: ports);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Notice {
-    /// This GID can now be reached.
-    GidInService(Gid),
-    /// This GID can no longer be reached.
-    GidOutOfService(Gid),
-    /// This multicast group has its first member.
-    GroupCreated(Gid),
-    /// This multicast group has lost its last member.
-    GroupDeleted(Gid),
+    /// A GID can now be reached.
+    #[non_exhaustive]
+    GidInService {
+        /// Which one.
+        gid: Gid,
+    },
+    /// A GID can no longer be reached.
+    #[non_exhaustive]
+    GidOutOfService {
+        /// Which one.
+        gid: Gid,
+    },
+    /// A multicast group has its first member.
+    #[non_exhaustive]
+    GroupCreated {
+        /// The group's GID.
+        gid: Gid,
+    },
+    /// A multicast group has lost its last member.
+    #[non_exhaustive]
+    GroupDeleted {
+        /// The group's GID.
+        gid: Gid,
+    },
 }
 
 impl Notice {
     pub(super) fn new(notice: SubnetNotice) -> Self {
         match notice {
-            SubnetNotice::GidInService(gid) => Self::GidInService(Gid(gid)),
-            SubnetNotice::GidOutOfService(gid) => Self::GidOutOfService(Gid(gid)),
-            SubnetNotice::GroupCreated(gid) => Self::GroupCreated(Gid(gid)),
-            SubnetNotice::GroupDeleted(gid) => Self::GroupDeleted(Gid(gid)),
+            SubnetNotice::GidInService(gid) => Self::GidInService { gid: Gid(gid) },
+            SubnetNotice::GidOutOfService(gid) => Self::GidOutOfService { gid: Gid(gid) },
+            SubnetNotice::GroupCreated(gid) => Self::GroupCreated { gid: Gid(gid) },
+            SubnetNotice::GroupDeleted(gid) => Self::GroupDeleted { gid: Gid(gid) },
         }
     }
 }

@@ -118,7 +118,7 @@ fn connecting_says_why_it_failed() {
 fn a_caller_that_has_given_up_does_not_hold_the_listener() {
     let device = Device::private().unwrap();
     let mut listener = device.listen(ANY_PORT).unwrap();
-    let events = device.dispatcher(Streams::COMPLETIONS | Streams::CONNECTIONS, 4).unwrap();
+    let events = device.dispatcher(EventKinds::COMPLETIONS | EventKinds::CONNECTIONS, 4).unwrap();
     let caller = device.domain().queue_pair(&QueuePairOptions::new(&events)).unwrap();
     caller.connect(listener.local_address(), &[], None).unwrap();
     let request = listener.request().unwrap();

@@ -27,7 +27,7 @@ fn bad_options_are_named() {
         assert!(error.kind() == ErrorKind::InvalidInput && error.to_string().contains(cause), "{error:?}");
     }
     let device = Device::private().unwrap();
-    assert_eq!(kind(device.dispatcher(Streams::SOFTWARE, 0)), ErrorKind::InvalidInput);
+    assert_eq!(kind(device.dispatcher(EventKinds::SOFTWARE, 0)), ErrorKind::InvalidInput);
     assert_eq!(kind(device.port(2)), ErrorKind::InvalidInput);
 }
 
@@ -62,13 +62,15 @@ fn aborting_wakes_waiters_and_disconnects_peers() {
 #[test]
 fn an_overflow_names_its_dispatcher_and_a_notifier_the_one_that_fired() {
     let device = Device::private().unwrap();
-    let (small, notifier) = (device.dispatcher(Streams::SOFTWARE, 1).unwrap(), device.notifier().unwrap());
+    let (small, notifier) = (device.dispatcher(EventKinds::SOFTWARE, 1).unwrap(), device.notifier().unwrap());
     small.set_notifier(Some(&notifier)).unwrap();
     assert_eq!(kind(notifier.wait(BRIEFLY)), ErrorKind::TimedOut);
     small.post(1).unwrap();
     assert_eq!(kind(small.post(2)), ErrorKind::Full);
-    let event = device.async_dispatcher().wait(PATIENCE).unwrap();
-    assert!(matches!(event, Event::Device(DeviceEvent::Overflow(id)) if id == small.id()));
+    let event = device.device_dispatcher().wait(PATIENCE).unwrap();
+    assert!(
+        matches!(event, Event::Device(DeviceEvent::Overflow { dispatcher, .. }) if dispatcher == small.id())
+    );
     assert_eq!(notifier.wait(PATIENCE).unwrap(), small.id());
     small.set_waitable(false).unwrap();
     assert_eq!(kind(small.wait(None)), ErrorKind::Unwaitable);
@@ -99,15 +101,18 @@ fn look_ups_and_subscriptions_follow_the_subnet() {
     assert_eq!(subnet.pkey_towards(&first, gid), Some(0xffff));
     assert!(subnet.companion_gids(gid).unwrap().contains(&first.gids[0]) && !subnet.has_several_managers());
 
-    let news = device.dispatcher(Streams::SUBNET | Streams::DEVICE, 64).unwrap();
+    let news = device.dispatcher(EventKinds::SUBNET | EventKinds::DEVICE, 64).unwrap();
     let mut settings = nonic::settings::Settings::default();
     settings.fabric = device.fabric().parse().unwrap();
     Console::open(&settings).unwrap().edit(Edit::Disable(PortId::from_index(1))).unwrap();
     let (mut is_down, mut is_out_of_service) = (false, false);
     while !(is_down && is_out_of_service) {
         match news.wait(PATIENCE).unwrap() {
-            Event::Device(event) => is_down |= event == DeviceEvent::PortDown(2),
-            Event::Subnet { notice, .. } => is_out_of_service |= notice == Notice::GidOutOfService(gid),
+            Event::Device(event) => is_down |= matches!(event, DeviceEvent::PortDown { port: 2, .. }),
+            Event::Subnet { notice, .. } => {
+                is_out_of_service |=
+                    matches!(notice, Notice::GidOutOfService { gid: lost, .. } if lost == gid)
+            }
             other => panic!("{other:?}"),
         }
     }

@@ -57,7 +57,7 @@ fn a_peer_cannot_reach_memory_that_has_been_taken_back() {
 #[test]
 fn a_forgotten_queue_pair_keeps_its_buffers_and_goes_on() {
     let device = Device::private().unwrap();
-    let (events, domain) = (device.dispatcher(Streams::COMPLETIONS, 4).unwrap(), device.domain());
+    let (events, domain) = (device.dispatcher(EventKinds::COMPLETIONS, 4).unwrap(), device.domain());
     let [here, there] = [(); 2].map(|()| domain.queue_pair(&QueuePairOptions::new(&events)).unwrap());
     here.connect_by_hand(&there.address().unwrap()).unwrap();
     there.connect_by_hand(&here.address().unwrap()).unwrap();
@@ -73,7 +73,7 @@ fn a_forgotten_queue_pair_keeps_its_buffers_and_goes_on() {
 fn objects_can_be_dropped_in_any_order() {
     let device = Device::private().unwrap();
     for turn in 0..16 {
-        let all = Streams::COMPLETIONS | Streams::CONNECTIONS | Streams::REQUESTS;
+        let all = EventKinds::COMPLETIONS | EventKinds::CONNECTIONS | EventKinds::REQUESTS;
         let (events, domain) = (device.dispatcher(all, 8).unwrap(), device.new_domain().unwrap());
         let (notifier, shared) = (device.notifier().unwrap(), domain.shared_receive_queue(4).unwrap());
         let options = QueuePairOptions::new(&events);

@@ -3,7 +3,7 @@
 use crate::support::*;
 
 fn on(device: &Device, transport: Transport) -> (QueuePair, Dispatcher) {
-    let events = device.dispatcher(Streams::COMPLETIONS | Streams::CONNECTIONS, 8).unwrap();
+    let events = device.dispatcher(EventKinds::COMPLETIONS | EventKinds::CONNECTIONS, 8).unwrap();
     let options = QueuePairOptions::new(&events).transport(transport).send_depth(2).receive_depth(2);
     (device.domain().queue_pair(&options).unwrap(), events)
 }
@@ -11,11 +11,14 @@ fn on(device: &Device, transport: Transport) -> (QueuePair, Dispatcher) {
 #[test]
 fn each_transport_carries_a_message_by_hand() {
     for (near, far, _) in each_link() {
-        for transport in [Transport::Reliable, Transport::Unreliable, Transport::Datagram] {
+        for transport in
+            [Transport::ReliableConnected, Transport::UnreliableConnected, Transport::UnreliableDatagram]
+        {
             let ((here, sent), (there, received)) = (on(&near, transport), on(&far, transport));
             let address = QueuePairAddress::from_bytes(&there.address().unwrap().to_bytes()).unwrap();
             let mut work = Work::send(holding(&near.domain(), &pattern(200))).immediate(5).token(1);
-            let source = Some(here.address().unwrap().number()).filter(|_| transport == Transport::Datagram);
+            let source =
+                Some(here.address().unwrap().number()).filter(|_| transport == Transport::UnreliableDatagram);
             if source.is_some() {
                 work = work.to(&here.destination(&address).unwrap());
             } else {
@@ -35,11 +38,11 @@ fn each_transport_carries_a_message_by_hand() {
 #[test]
 fn a_refused_post_gives_its_buffer_back() {
     let device = Device::private().unwrap();
-    let ((here, _events), domain) = (on(&device, Transport::Reliable), device.domain());
+    let ((here, _events), domain) = (on(&device, Transport::ReliableConnected), device.domain());
     let early = here.post(Work::send(holding(&domain, b"mine"))).unwrap_err();
     assert_eq!(early.error().kind(), ErrorKind::WrongState);
     assert_eq!(&*early.into_inner().into_buffer(), b"mine");
-    here.connect_by_hand(&on(&device, Transport::Reliable).0.address().unwrap()).unwrap();
+    here.connect_by_hand(&on(&device, Transport::ReliableConnected).0.address().unwrap()).unwrap();
     for _ in 0..2 {
         here.post(Work::send(domain.buffer(1).unwrap())).unwrap();
         here.post_receive(domain.buffer(1).unwrap(), 0).unwrap();
@@ -51,7 +54,7 @@ fn a_refused_post_gives_its_buffer_back() {
 
 #[test]
 fn a_bad_address_is_refused() {
-    let (datagrams, _events) = on(&Device::private().unwrap(), Transport::Datagram);
+    let (datagrams, _events) = on(&Device::private().unwrap(), Transport::UnreliableDatagram);
     let own = datagrams.address().unwrap();
     assert_eq!(kind(datagrams.connect_by_hand(&own)), ErrorKind::InvalidInput);
     assert_eq!(
@@ -66,7 +69,8 @@ fn a_bad_address_is_refused() {
 #[test]
 fn one_dispatcher_serves_many_connections_from_a_shared_queue() {
     let device = Device::private().unwrap();
-    let (all, domain) = (Streams::COMPLETIONS | Streams::CONNECTIONS | Streams::REQUESTS, device.domain());
+    let (all, domain) =
+        (EventKinds::COMPLETIONS | EventKinds::CONNECTIONS | EventKinds::REQUESTS, device.domain());
     let (events, shared) = (device.dispatcher(all, 64).unwrap(), domain.shared_receive_queue(2).unwrap());
     domain.buffers(2, 1).unwrap().into_iter().for_each(|buffer| shared.post_receive(buffer, 0).unwrap());
     let point = device.service_point(ANY_PORT, &events).unwrap();
@@ -101,7 +105,8 @@ fn one_dispatcher_serves_many_connections_from_a_shared_queue() {
 #[test]
 fn a_queue_pair_disconnects_gracefully_and_connects_again() {
     for (near, far, address) in each_link() {
-        let ((caller, events), mut listener) = (on(&near, Transport::Reliable), far.listen(address).unwrap());
+        let ((caller, events), mut listener) =
+            (on(&near, Transport::ReliableConnected), far.listen(address).unwrap());
         for round in 0..2 {
             caller.connect(listener.local_address(), &[], PATIENCE).unwrap();
             let mut peer = listener.accept().unwrap();

@@ -58,7 +58,7 @@ async fn a_future_that_is_dropped_or_forgotten_leaves_the_connection_whole() {
 #[tokio::test]
 async fn aborting_the_device_wakes_a_task() {
     let device = Device::private().unwrap();
-    let dispatcher = device.dispatcher(Streams::SOFTWARE, 1).unwrap();
+    let dispatcher = device.dispatcher(EventKinds::SOFTWARE, 1).unwrap();
     let (outcome, ()) = tokio::join!(dispatcher.wait_async(), async { device.abort() });
     assert_eq!(kind(outcome), ErrorKind::Closed);
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Connection, ConnectionOptions, Stream, Wait, block, try_each};
 use crate::api::device::Device;
-use crate::api::dispatcher::{Dispatcher, Streams};
+use crate::api::dispatcher::{Dispatcher, EventKinds};
 use crate::api::error::Result;
 use crate::api::event::Event;
 use crate::api::queue_pair::{self, QueuePair};
@@ -18,7 +18,7 @@ impl Device {
     /// Listens at the first of the name's addresses that can be had. Port 0 picks a free one. These
     /// ports are the fabric's own, and have nothing to do with TCP's.
     pub fn listen(&self, address: impl ToSocketAddrs) -> Result<Listener> {
-        let dispatcher = self.dispatcher(Streams::REQUESTS, BACKLOG)?;
+        let dispatcher = self.dispatcher(EventKinds::REQUESTS, BACKLOG)?;
         Ok(Listener { point: self.service_point(address, &dispatcher)?, dispatcher, timeout: None })
     }
 

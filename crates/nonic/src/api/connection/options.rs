@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::{Connection, ConnectionRequest, Line, Receiver, Sender, Wait};
 use crate::api::device::{Device, Domain};
-use crate::api::dispatcher::{Dispatcher, Streams};
+use crate::api::dispatcher::{Dispatcher, EventKinds};
 use crate::api::error::{Error, Result};
 use crate::api::event::Event;
 use crate::api::queue_pair::{QueuePair, QueuePairOptions};
@@ -91,8 +91,8 @@ impl ConnectionOptions {
             return Err(Error::invalid("a connection needs a receive depth of at least 1"));
         }
         let domain = self.domain.clone().unwrap_or_else(|| device.domain());
-        let sends = device.dispatcher(Streams::COMPLETIONS | Streams::CONNECTIONS, EVENTS)?;
-        let receives = device.dispatcher(Streams::COMPLETIONS, EVENTS)?;
+        let sends = device.dispatcher(EventKinds::COMPLETIONS | EventKinds::CONNECTIONS, EVENTS)?;
+        let receives = device.dispatcher(EventKinds::COMPLETIONS, EVENTS)?;
         let options = QueuePairOptions::new(&sends).receive_dispatcher(&receives);
         let queue_pair = domain.queue_pair(&options.send_depth(1).receive_depth(self.receive_depth))?;
         for buffer in domain.buffers(self.receive_depth as usize, self.message_bytes)? {

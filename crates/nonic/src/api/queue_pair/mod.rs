@@ -28,10 +28,10 @@ const INLINE_BYTES: usize = 64;
 /// Dropping it ends its connection, and frees the buffers of the requests that it still has.
 ///
 /// ```
-/// use nonic::{Device, Event, QueuePairOptions, Streams, Work};
+/// use nonic::{Device, Event, QueuePairOptions, EventKinds, Work};
 ///
 /// let device = Device::private()?;
-/// let (domain, events) = (device.domain(), device.dispatcher(Streams::COMPLETIONS, 16)?);
+/// let (domain, events) = (device.domain(), device.dispatcher(EventKinds::COMPLETIONS, 16)?);
 /// let options = QueuePairOptions::new(&events);
 /// let (here, there) = (domain.queue_pair(&options)?, domain.queue_pair(&options)?);
 /// here.connect_by_hand(&there.address()?)?;

@@ -13,11 +13,11 @@ use crate::raw::{self, Capacities, GRH_BYTES, Psn};
 #[non_exhaustive]
 pub enum Transport {
     /// RC: every operation, in order and exactly once.
-    Reliable,
+    ReliableConnected,
     /// UC: sends and writes to one peer, which may be lost. It is connected by hand.
-    Unreliable,
+    UnreliableConnected,
     /// UD: sends of at most the port's MTU to any [`Destination`](crate::Destination), which may be lost.
-    Datagram,
+    UnreliableDatagram,
 }
 
 /// How to make a [`QueuePair`].
@@ -43,7 +43,7 @@ impl QueuePairOptions {
             receives: dispatcher.clone(),
             connection: dispatcher.raw.streams().contains(Streams::CONNECTIONS).then(|| dispatcher.clone()),
             shared: None,
-            transport: Transport::Reliable,
+            transport: Transport::ReliableConnected,
             send_depth: 64,
             receive_depth: 64,
             port: 1,
@@ -89,7 +89,7 @@ impl QueuePairOptions {
 impl Domain {
     /// A queue pair. One for datagrams is ready at once, and the others are unconnected.
     pub fn queue_pair(&self, options: &QueuePairOptions) -> Result<QueuePair> {
-        let is_for_datagrams = options.transport == Transport::Datagram;
+        let is_for_datagrams = options.transport == Transport::UnreliableDatagram;
         if is_for_datagrams && options.shared.is_some() {
             return Err(Error::invalid("a queue pair for datagrams cannot use a shared receive queue"));
         }
@@ -105,9 +105,9 @@ impl Domain {
 impl QueuePairOptions {
     fn for_endpoint(&self) -> EndpointOptions<'_, crate::api::Safe> {
         let (transport, receive_sges) = match self.transport {
-            Transport::Reliable => (raw::Transport::Rc, 1),
-            Transport::Unreliable => (raw::Transport::Uc, 1),
-            Transport::Datagram => (raw::Transport::Ud, 2),
+            Transport::ReliableConnected => (raw::Transport::Rc, 1),
+            Transport::UnreliableConnected => (raw::Transport::Uc, 1),
+            Transport::UnreliableDatagram => (raw::Transport::Ud, 2),
         };
         EndpointOptions {
             transport,

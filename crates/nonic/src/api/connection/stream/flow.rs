@@ -11,7 +11,7 @@ use crate::api::completion::{Completion, Operation};
 use crate::api::connection::Wait;
 use crate::api::connection::options::EVENTS;
 use crate::api::device::Device;
-use crate::api::dispatcher::{Dispatcher, Streams};
+use crate::api::dispatcher::{Dispatcher, EventKinds};
 use crate::api::error::{Error, ErrorKind, Result};
 use crate::api::event::Event;
 use crate::api::memory::Buffer;
@@ -64,7 +64,7 @@ struct Outbound {
 
 impl Flow {
     pub fn new(device: &Device) -> Result<Self> {
-        let dispatcher = device.dispatcher(Streams::COMPLETIONS | Streams::CONNECTIONS, EVENTS)?;
+        let dispatcher = device.dispatcher(EventKinds::COMPLETIONS | EventKinds::CONNECTIONS, EVENTS)?;
         let (domain, options) = (device.domain(), QueuePairOptions::new(&dispatcher));
         let options = options.send_depth((WINDOW + SIGNALS) as u32).receive_depth(RECEIVES as u32);
         let queue_pair = domain.queue_pair(&options)?;
