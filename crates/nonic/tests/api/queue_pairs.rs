@@ -121,3 +121,20 @@ fn a_queue_pair_disconnects_gracefully_and_connects_again() {
         }
     }
 }
+
+#[test]
+fn a_datagram_longer_than_the_mtu_is_refused_and_the_next_goes() {
+    for (near, far, _) in each_link() {
+        let [(here, _sent), (there, received)] =
+            [&near, &far].map(|device| on(device, Transport::UnreliableDatagram));
+        let (mtu, to) =
+            (here.address().unwrap().mtu() as usize, here.destination(&there.address().unwrap()).unwrap());
+        there.post_receive(far.domain().buffer(mtu).unwrap(), 0).unwrap();
+        let refused = here.post(Work::send(near.domain().buffer(mtu + 1).unwrap()).to(&to)).unwrap_err();
+        assert_eq!(refused.error().kind(), ErrorKind::TooLong);
+        let mut buffer = refused.into_inner().into_buffer();
+        buffer.set_len(mtu).unwrap();
+        here.post(Work::send(buffer).to(&to)).unwrap();
+        assert_eq!(completion(&received).result().unwrap(), mtu);
+    }
+}

@@ -4,4 +4,5 @@ mod allocation;
 mod connections;
 mod queueing;
 mod support;
+mod unreliable;
 mod wakeups;

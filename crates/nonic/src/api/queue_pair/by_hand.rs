@@ -174,7 +174,7 @@ impl QueuePair {
         })?)
     }
 
-    fn own_port(&self) -> Result<raw::Port> {
+    pub(super) fn own_port(&self) -> Result<raw::Port> {
         Ok(self.domain.device().raw().port(self.port)?)
     }
 }

@@ -12,7 +12,7 @@ pub use self::options::{QueuePairOptions, Transport};
 pub use self::shared::SharedReceiveQueue;
 use super::completion::Posted;
 use super::device::Domain;
-use super::error::{Refused, Result};
+use super::error::{Error, ErrorKind, Refused, Result};
 use super::memory::Buffer;
 use super::work::Work;
 use super::{Id, Safe, debug_by};
@@ -52,6 +52,8 @@ pub struct QueuePair {
     /// Where the routing headers of datagrams land. It is never looked at, and outlives the endpoint.
     headers: Option<Buffer>,
     port: u8,
+    /// As it was when the queue pair was made.
+    port_mtu: usize,
     first_psn: Psn,
     domain: Domain,
 }
@@ -69,10 +71,12 @@ impl QueuePair {
 
     /// Starts a request, without allocating. The queue pair must be connected, or else be for
     /// datagrams. A slot in its queue comes back as each completion is taken from the dispatcher.
+    ///
+    /// A datagram longer than the port's MTU is refused with [`TooLong`](ErrorKind::TooLong).
     #[inline]
     #[expect(clippy::result_large_err, reason = "a full queue is routine, and must not allocate")]
     pub fn post(&self, work: Work) -> Result<(), Refused<Work>> {
-        let operation = match work.buffer.check_domain(&self.domain.pd).and_then(|()| work.operation()) {
+        let operation = match self.check_sendable(&work.buffer).and_then(|()| work.operation()) {
             Ok(operation) => operation,
             Err(error) => return Err(Refused::new(error, work)),
         };
@@ -89,6 +93,25 @@ impl QueuePair {
         let posted =
             unsafe { self.endpoint.post_send(&request, Posted { buffer, token: terms.token, header: 0 }) };
         posted.map_err(|refused| Refused::new(refused.error, Work { buffer: refused.returned.buffer, terms }))
+    }
+
+    #[inline]
+    fn check_sendable(&self, buffer: &Buffer) -> Result<()> {
+        if self.headers.is_some() && buffer.len() > self.port_mtu {
+            self.check_fits_present_mtu(buffer.len())?;
+        }
+        buffer.check_domain(&self.domain.pd)
+    }
+
+    /// A port on a network follows its interface, whose MTU may have been raised.
+    #[cold]
+    fn check_fits_present_mtu(&self, len: usize) -> Result<()> {
+        let mtu = self.own_port()?.mtu.bytes() as usize;
+        if len > mtu {
+            let cause = format!("a datagram of {len} bytes is longer than the port's MTU of {mtu}");
+            return Err(Error::new(ErrorKind::TooLong, cause));
+        }
+        Ok(())
     }
 
     /// Offers the buffer's whole capacity for the next message, without allocating. This can be done

@@ -93,11 +93,12 @@ impl Domain {
         if is_for_datagrams && options.shared.is_some() {
             return Err(Error::invalid("a queue pair for datagrams cannot use a shared receive queue"));
         }
-        self.device().port(options.port)?;
+        let port_mtu = self.device().raw().port(options.port)?.mtu.bytes() as usize;
         let headers = is_for_datagrams.then(|| self.buffer(GRH_BYTES)).transpose()?;
         let first_psn = Psn::truncate(nonic_os::random().map_err(raw::Error::os("get random bytes"))? as u32);
         let endpoint = Endpoint::new(self.device().hub(), &self.pd, options.for_endpoint())?;
-        let made = QueuePair { endpoint, headers, port: options.port, first_psn, domain: self.clone() };
+        let made =
+            QueuePair { endpoint, headers, port: options.port, port_mtu, first_psn, domain: self.clone() };
         made.start_if_for_datagrams().map(|()| made)
     }
 }

@@ -184,12 +184,17 @@ impl<C: Consumer> EndpointCore<C> {
 
     pub(in crate::dispatch) fn take_fault(&self) {
         let mut link = self.link.lock();
-        // The fault may be of an earlier connection, and a datagram QP outlives its faults.
-        if self.qp.query().is_ok_and(|attributes| attributes.state == State::Error) {
-            match link.phase {
-                Phase::Unconnected | Phase::Disconnected => {}
-                _ => self.end(&mut link, ConnectionChange::Broken),
+        let is_broken = match self.qp.query().map(|attributes| attributes.state) {
+            // One failed datagram says nothing about the next.
+            Ok(State::Sqe) if self.qp.options().transport == Transport::Ud => {
+                self.qp.modify(&Change::to(State::Rts)).is_err()
             }
+            Ok(State::Sqe | State::Error) => true,
+            // The fault was of an earlier connection.
+            _ => false,
+        };
+        if is_broken && !matches!(link.phase, Phase::Unconnected | Phase::Disconnected) {
+            self.end(&mut link, ConnectionChange::Broken);
         }
     }
 
