@@ -146,3 +146,18 @@ fn halves_work_on_two_threads_and_a_kept_message_keeps_no_connection() {
     assert!(passive.receive().unwrap().is_none());
     assert_eq!(*kept, [199]);
 }
+
+#[test]
+fn any_number_of_messages_can_be_kept_and_the_end_still_comes() {
+    for (near, far, address) in each_link() {
+        for (depth, count) in [(1, 3), (4, 4), (4, 20)] {
+            let (mut active, mut passive) =
+                join(&near, &far, &address, &ConnectionOptions::new().receive_depth(depth));
+            let kept: Vec<Message> = std::thread::scope(|scope| {
+                scope.spawn(move || (0..count).for_each(|number| active.send(&[number]).unwrap()));
+                std::iter::from_fn(|| passive.receive().unwrap()).collect()
+            });
+            assert_eq!(kept.iter().map(|message| message[0]).collect::<Vec<_>>(), Vec::from_iter(0..count));
+        }
+    }
+}

@@ -45,8 +45,8 @@ impl ConnectionOptions {
         Self { message_bytes, ..self }
     }
 
-    /// How many messages may be waiting or held at this end, from 1 to 32,768. The peer's next send
-    /// then waits.
+    /// How many buffers this end has for messages, from 1 to 32,768. The peer's next send waits while
+    /// none is free. A [`Message`](crate::Message) never keeps the last, so with 1 each is copied.
     pub fn receive_depth(self, receive_depth: u32) -> Self {
         Self { receive_depth, ..self }
     }
@@ -71,7 +71,8 @@ impl ConnectionOptions {
         line.0.connect(peer, &self.private_data, self.timeout)?;
         let private_data = established(&sends, wait).await?;
         let (local, peer) = addresses(&line.0)?;
-        let (sender, receiver) = (Sender::new(&line, sends, true), Receiver::new(&line, receives));
+        let (sender, receiver) =
+            (Sender::new(&line, sends, true), Receiver::new(&line, receives, self.receive_depth));
         Ok(Connection { sender, receiver, local, peer, private_data })
     }
 
@@ -80,7 +81,8 @@ impl ConnectionOptions {
         let (line, sends, receives) = self.prepare(device)?;
         let (local, peer) = (request.local_address(), request.peer_address());
         let private_data = request.private_data().to_vec();
-        let (sender, receiver) = (Sender::new(&line, sends, false), Receiver::new(&line, receives));
+        let (sender, receiver) =
+            (Sender::new(&line, sends, false), Receiver::new(&line, receives, self.receive_depth));
         request.accept_on(&line.0, &self.private_data)?;
         Ok(Connection { sender, receiver, local, peer, private_data })
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Line, Wait, block};
+use crate::api::completion::Completion;
 use crate::api::debug_by;
 use crate::api::dispatcher::Dispatcher;
 use crate::api::error::{Error, ErrorKind, Result};
@@ -17,13 +18,14 @@ use crate::raw::dispatch::Phase;
 pub struct Receiver {
     line: Arc<Line>,
     dispatcher: Dispatcher,
+    depth: usize,
     ending: Option<Result<()>>,
     timeout: Option<Duration>,
 }
 
 impl Receiver {
-    pub(super) fn new(line: &Arc<Line>, dispatcher: Dispatcher) -> Self {
-        Self { line: line.clone(), dispatcher, ending: None, timeout: None }
+    pub(super) fn new(line: &Arc<Line>, dispatcher: Dispatcher, depth: u32) -> Self {
+        Self { line: line.clone(), dispatcher, depth: depth as usize, ending: None, timeout: None }
     }
 
     /// Waits for the next message. There is none once either end has disconnected or the peer has exited.
@@ -50,17 +52,31 @@ impl Receiver {
             }
             let Event::Completion(completion) = wait.on(&self.dispatcher).await? else { continue };
             match completion.result() {
-                Ok(_) => {
-                    let (immediate, queue_pair) = (completion.immediate(), self.line.0.clone());
-                    return Ok(Some(Message {
-                        buffer: Some(completion.into_buffer()),
-                        immediate,
-                        queue_pair,
-                    }));
-                }
+                Ok(_) => return Ok(Some(self.open(completion))),
                 Err(cause) => self.ending = Some(self.judge(cause)),
             }
         }
+    }
+
+    /// The last buffer is never lent. With no receive posted, neither a message nor the end could come.
+    #[inline]
+    fn open(&mut self, completion: Completion) -> Message {
+        let (immediate, buffer) = (completion.immediate(), completion.into_buffer());
+        // Besides the line, only loans hold the queue pair.
+        let loans = Arc::strong_count(&self.line.0) - 1;
+        let bytes = if loans + 1 < self.depth {
+            Bytes::Lent(Loan { buffer: Some(buffer), queue_pair: self.line.0.clone() })
+        } else {
+            self.copy_out(buffer)
+        };
+        Message { bytes, immediate }
+    }
+
+    #[cold]
+    fn copy_out(&mut self, buffer: Buffer) -> Bytes {
+        let copy = Bytes::Copied(buffer[..].into());
+        self.ending = self.line.0.post_receive(buffer, 0).err().map(|refused| Err(refused.into()));
+        copy
     }
 
     /// A receive is flushed by a fault as well as by a disconnect.
@@ -77,12 +93,23 @@ impl Receiver {
 
 debug_by!(Receiver);
 
-/// The bytes of one message, where they landed. Dropping it makes room for another, so a program
-/// that keeps many must copy them, or raise the [depth](crate::ConnectionOptions::receive_depth).
+/// The bytes of one message, where they landed. Dropping it makes room for another.
+///
+/// Any number may be kept. While they hold all but one of the connection's
+/// [buffers](crate::ConnectionOptions::receive_depth), each further message is a copy on the heap.
 pub struct Message {
+    bytes: Bytes,
+    immediate: Option<u32>,
+}
+
+enum Bytes {
+    Lent(Loan),
+    Copied(Box<[u8]>),
+}
+
+struct Loan {
     /// Present until it is dropped.
     buffer: Option<Buffer>,
-    immediate: Option<u32>,
     queue_pair: Arc<QueuePair>,
 }
 
@@ -98,7 +125,10 @@ impl Deref for Message {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        self.buffer.as_deref().unwrap_or_default()
+        match &self.bytes {
+            Bytes::Lent(loan) => loan.buffer.as_deref().unwrap_or_default(),
+            Bytes::Copied(bytes) => bytes,
+        }
     }
 }
 
@@ -108,7 +138,7 @@ impl AsRef<[u8]> for Message {
     }
 }
 
-impl Drop for Message {
+impl Drop for Loan {
     #[inline]
     fn drop(&mut self) {
         _ = self.buffer.take().map(|buffer| self.queue_pair.post_receive(buffer, 0));
