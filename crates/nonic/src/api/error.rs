@@ -180,7 +180,8 @@ impl From<Error> for io::Error {
     }
 }
 
-/// A call that would have taken a value was refused, and gives it back. `?` turns it into an [`Error`].
+/// A call that would have taken a value was refused or has failed, and gives it back. `?` turns it
+/// into an [`Error`] or an [`io::Error`].
 pub struct Refused<T> {
     error: Error,
     returned: T,
@@ -199,6 +200,24 @@ impl<T> Refused<T> {
     /// The value that the call would have taken.
     pub fn into_inner(self) -> T {
         self.returned
+    }
+
+    /// The error and the value.
+    pub fn into_parts(self) -> (Error, T) {
+        (self.error, self.returned)
+    }
+}
+
+/// An error with nothing to give back.
+impl<T> From<Error> for Refused<Option<T>> {
+    fn from(error: Error) -> Self {
+        Self { error, returned: None }
+    }
+}
+
+impl<T> From<Refused<T>> for io::Error {
+    fn from(refused: Refused<T>) -> Self {
+        refused.error.into()
     }
 }
 

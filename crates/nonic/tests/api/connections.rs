@@ -83,7 +83,8 @@ fn a_bad_request_is_refused_and_spares_the_connection() {
         Work::fetch_add(domain.buffer(4).unwrap(), remote, 1),
         Work::fetch_add(domain.buffer(8).unwrap(), remote.part(4, 8).unwrap(), 1),
     ] {
-        assert_eq!(kind(active.execute(work)), ErrorKind::InvalidInput);
+        let (error, buffer) = active.execute(work).unwrap_err().into_parts();
+        assert_eq!((error.kind(), buffer.is_some()), (ErrorKind::InvalidInput, true));
     }
     assert_eq!(active.fetch_add(remote, 1).unwrap(), 0);
 }
@@ -160,4 +161,23 @@ fn any_number_of_messages_can_be_kept_and_the_end_still_comes() {
             assert_eq!(kept.iter().map(|message| message[0]).collect::<Vec<_>>(), Vec::from_iter(0..count));
         }
     }
+}
+
+#[test]
+fn an_error_gives_the_buffer_back_unless_the_device_still_has_it() {
+    let (mut active, mut passive) = pair_with(&ConnectionOptions::new().receive_depth(1));
+    let (domain, region) = (active.domain().clone(), passive.domain().region(8, Access::READ).unwrap());
+    let failure = |outcome: Result<Buffer, Refused<Option<Buffer>>>| {
+        let (error, buffer) = outcome.unwrap_err().into_parts();
+        (error.kind(), buffer.map(|buffer| buffer.to_vec()))
+    };
+    let (buffer, mine) = (|| holding(&domain, b"mine"), || Some(b"mine".to_vec()));
+    active.send(b"fills the queue").unwrap();
+    active.set_timeout(BRIEFLY);
+    assert_eq!(failure(active.execute(Work::send(buffer()))), (ErrorKind::TimedOut, None));
+    assert_eq!(failure(active.read(buffer(), region.remote())), (ErrorKind::TimedOut, mine()));
+    passive.receive().unwrap();
+    active.set_timeout(PATIENCE);
+    assert_eq!(failure(active.write(buffer(), region.remote())), (ErrorKind::RemoteAccess, mine()));
+    assert_eq!(failure(active.read(buffer(), region.remote())), (ErrorKind::Broken, mine()));
 }

@@ -139,15 +139,15 @@ impl Wait {
 }
 
 #[inline]
-fn block<T>(operation: impl Future<Output = Result<T>>) -> Result<T> {
+fn block<T, E: From<Error>>(operation: impl Future<Output = Result<T, E>>) -> Result<T, E> {
     finished(std::pin::pin!(operation).poll(&mut Context::from_waker(Waker::noop())))
 }
 
 #[inline]
-fn finished<T>(poll: Poll<Result<T>>) -> Result<T> {
+fn finished<T, E: From<Error>>(poll: Poll<Result<T, E>>) -> Result<T, E> {
     match poll {
         Poll::Ready(outcome) => outcome,
-        Poll::Pending => Err(Error::new(ErrorKind::Other, "a blocking call tried to wait as a task")),
+        Poll::Pending => Err(Error::new(ErrorKind::Other, "a blocking call tried to wait as a task").into()),
     }
 }
 

@@ -7,12 +7,15 @@ use super::{Line, Wait};
 use crate::api::debug_by;
 use crate::api::device::Domain;
 use crate::api::dispatcher::Dispatcher;
-use crate::api::error::{Error, ErrorKind, Result};
+use crate::api::error::{Error, ErrorKind, Refused, Result};
 use crate::api::event::Event;
 use crate::api::memory::Buffer;
 use crate::api::work::Work;
 
 const LEAST_STAGING_BYTES: usize = 4096;
+
+/// A failure has the buffer too, unless the device still has it.
+type Outcome = Result<Buffer, Refused<Option<Buffer>>>;
 
 /// The half of a [`Connection`](crate::Connection) that sends, reads, writes and does atomics.
 pub struct Sender {
@@ -32,7 +35,7 @@ macro_rules! operations {
     ($type:ident) => {
         const _: () = {
             use $crate::api::connection::{Wait, block};
-            use $crate::{Buffer, RemoteRegion, Result, Work};
+            use $crate::{Buffer, Refused, RemoteRegion, Result, Work};
 
             impl $type {
                 /// Sends a copy of `bytes` as one message. It waits while the peer has no room.
@@ -48,22 +51,40 @@ macro_rules! operations {
                 }
 
                 /// Fills the buffer, as far as its length, from the start of `from`, and gives it back.
-                pub fn read(&mut self, buffer: Buffer, from: RemoteRegion) -> Result<Buffer> {
+                /// So does an error, as for [`execute`](Self::execute).
+                pub fn read(
+                    &mut self,
+                    buffer: Buffer,
+                    from: RemoteRegion,
+                ) -> Result<Buffer, Refused<Option<Buffer>>> {
                     self.execute(Work::read(buffer, from))
                 }
 
                 /// Like [`read`](Self::read).
-                pub async fn read_async(&mut self, buffer: Buffer, from: RemoteRegion) -> Result<Buffer> {
+                pub async fn read_async(
+                    &mut self,
+                    buffer: Buffer,
+                    from: RemoteRegion,
+                ) -> Result<Buffer, Refused<Option<Buffer>>> {
                     self.execute_async(Work::read(buffer, from)).await
                 }
 
-                /// Writes the buffer's bytes to the start of `to`, and gives it back.
-                pub fn write(&mut self, buffer: Buffer, to: RemoteRegion) -> Result<Buffer> {
+                /// Writes the buffer's bytes to the start of `to`, and gives it back. So does an error,
+                /// as for [`execute`](Self::execute).
+                pub fn write(
+                    &mut self,
+                    buffer: Buffer,
+                    to: RemoteRegion,
+                ) -> Result<Buffer, Refused<Option<Buffer>>> {
                     self.execute(Work::write(buffer, to))
                 }
 
                 /// Like [`write`](Self::write).
-                pub async fn write_async(&mut self, buffer: Buffer, to: RemoteRegion) -> Result<Buffer> {
+                pub async fn write_async(
+                    &mut self,
+                    buffer: Buffer,
+                    to: RemoteRegion,
+                ) -> Result<Buffer, Refused<Option<Buffer>>> {
                     self.execute_async(Work::write(buffer, to)).await
                 }
 
@@ -97,15 +118,18 @@ macro_rules! operations {
                 }
 
                 /// Does any request, such as a send with no copy or a write with an immediate, and gives
-                /// its buffer back. After a failure, the buffer is freed once the device has let go of it.
+                /// its buffer back.
+                ///
+                /// An error has the buffer too, unless the call timed out or the device was aborted with
+                /// the request under way. The buffer is then freed once the device has let go of it.
                 #[inline]
-                pub fn execute(&mut self, work: Work) -> Result<Buffer> {
+                pub fn execute(&mut self, work: Work) -> Result<Buffer, Refused<Option<Buffer>>> {
                     let wait = self.blocking();
                     block(self.sender().carry_out(work, wait))
                 }
 
                 /// Like [`execute`](Self::execute).
-                pub async fn execute_async(&mut self, work: Work) -> Result<Buffer> {
+                pub async fn execute_async(&mut self, work: Work) -> Result<Buffer, Refused<Option<Buffer>>> {
                     self.sender().carry_out(work, Wait::AsTask).await
                 }
 
@@ -156,14 +180,14 @@ impl Sender {
     pub(super) async fn send_copy(&mut self, bytes: &[u8], wait: Wait) -> Result<()> {
         let mut buffer = self.stage(bytes.len())?;
         buffer.copy_from_slice(bytes);
-        self.staging = Some(self.carry_out(Work::send(buffer), wait).await?);
-        Ok(())
+        let outcome = self.carry_out(Work::send(buffer), wait).await;
+        self.restage(outcome).map(drop)
     }
 
     pub(super) async fn fetch(&mut self, work: impl FnOnce(Buffer) -> Work, wait: Wait) -> Result<u64> {
         let work = work(self.stage(size_of::<u64>())?);
-        let old = self.carry_out(work, wait).await?;
-        Ok(self.staging.insert(old).first_chunk().copied().map_or(0, u64::from_ne_bytes))
+        let outcome = self.carry_out(work, wait).await;
+        Ok(self.restage(outcome)?.first_chunk().copied().map_or(0, u64::from_ne_bytes))
     }
 
     #[inline]
@@ -176,28 +200,52 @@ impl Sender {
     }
 
     #[inline]
-    pub(super) async fn carry_out(&mut self, work: Work, wait: Wait) -> Result<Buffer> {
-        while self.ending.is_none() && (self.is_busy || !self.is_established) {
-            self.take(wait.on(&self.dispatcher).await?);
+    fn restage(&mut self, outcome: Outcome) -> Result<&Buffer> {
+        match outcome {
+            Ok(buffer) => Ok(self.staging.insert(buffer)),
+            Err(refused) => {
+                let (error, buffer) = refused.into_parts();
+                self.staging = buffer;
+                Err(error)
+            }
         }
-        self.ending.iter().try_for_each(|cause| Err(cause.clone()))?;
-        self.line.0.post(work)?;
+    }
+
+    #[inline]
+    pub(super) async fn carry_out(&mut self, work: Work, wait: Wait) -> Outcome {
+        let unposted = |(error, work): (Error, Work)| Refused::new(error, Some(work.into_buffer()));
+        if let Err(error) = self.await_turn(wait).await {
+            return Err(unposted((error, work)));
+        }
+        self.line.0.post(work).map_err(|refused| unposted(refused.into_parts()))?;
         self.is_busy = true;
         loop {
-            if let Some(outcome) = self.take(wait.on(&self.dispatcher).await?) {
+            let event = wait.on(&self.dispatcher).await?;
+            if let Some(outcome) = self.take(event) {
                 return outcome;
             }
         }
     }
 
+    #[inline]
+    async fn await_turn(&mut self, wait: Wait) -> Result<()> {
+        while self.ending.is_none() && (self.is_busy || !self.is_established) {
+            self.take(wait.on(&self.dispatcher).await?);
+        }
+        self.ending.clone().map_or(Ok(()), Err)
+    }
+
     /// Gives the outcome of the outstanding request, if that is what the event is.
     #[inline]
-    fn take(&mut self, event: Event) -> Option<Result<Buffer>> {
+    fn take(&mut self, event: Event) -> Option<Outcome> {
         match event {
             Event::Completion(completion) => {
                 self.is_busy = false;
                 let outcome = completion.result().inspect_err(|cause| self.note_failure(cause));
-                return Some(outcome.map(|_| completion.into_buffer()));
+                return Some(match outcome {
+                    Ok(_) => Ok(completion.into_buffer()),
+                    Err(cause) => Err(Refused::new(cause, Some(completion.into_buffer()))),
+                });
             }
             Event::Established { .. } => self.is_established = true,
             Event::Ended { cause, .. } => _ = self.ending.get_or_insert(cause),
