@@ -38,15 +38,31 @@ fn bytes_cross_in_each_direction_whatever_the_sizes() {
 #[test]
 fn a_writer_is_held_back_until_its_peer_reads() {
     let (_, mut active, mut passive) = local_streams();
-    (0..64).for_each(|number| active.write_all(&[number]).unwrap());
+    (0..95).for_each(|number| active.write_all(&[number]).unwrap());
     active.flush().unwrap();
     active.set_timeout(BRIEFLY);
-    assert_eq!(active.write(&[64]).unwrap_err().kind(), io::ErrorKind::TimedOut);
+    assert_eq!(active.write(&[95]).unwrap_err().kind(), io::ErrorKind::TimedOut);
     passive.read_exact(&mut [0; 32]).unwrap();
     active.set_timeout(PATIENCE);
-    active.write_all(&[64]).unwrap();
+    active.write_all(&[95]).unwrap();
     drop(active);
-    assert_eq!(io::read_to_string(passive).unwrap().into_bytes(), (32..=64).collect::<Vec<u8>>());
+    assert_eq!(io::read_to_string(passive).unwrap().into_bytes(), (32..=95).collect::<Vec<u8>>());
+}
+
+#[test]
+fn a_writer_can_be_64_writes_ahead_however_much_has_been_read() {
+    for (near, far, address) in each_link() {
+        let (mut active, mut passive) = streams(&near, &far, &address);
+        active.set_timeout(PATIENCE);
+        passive.set_timeout(PATIENCE);
+        (0..64).for_each(|number| active.write_all(&[number]).unwrap());
+        for number in 64..=255 {
+            let mut oldest = [0];
+            passive.read_exact(&mut oldest).unwrap();
+            assert_eq!(oldest, [number - 64]);
+            active.write_all(&[number]).unwrap();
+        }
+    }
 }
 
 #[test]

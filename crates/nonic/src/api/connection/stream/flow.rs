@@ -2,7 +2,7 @@
 //!
 //! Data travels in plain sends, and each uses one credit. A reader gives credits back half a window
 //! at a time, in an empty send with an immediate, and the end of the stream is another such. So no
-//! more than a window of data, two grants and one end are ever unread, and a receive is always posted.
+//! more data than there are credits, two grants and one end are ever unread, and a receive is always posted.
 
 use std::collections::VecDeque;
 use std::task::{Context, Poll, Waker, ready};
@@ -21,7 +21,9 @@ use crate::api::work::Work;
 const CHUNK_BYTES: usize = 16 << 10;
 const WINDOW: usize = 64;
 const GRANT: usize = WINDOW / 2;
-const RECEIVES: usize = WINDOW + 3;
+/// A whole window is left even while the reader owes all but one credit of a grant.
+const CREDITS: usize = WINDOW + GRANT - 1;
+const RECEIVES: usize = CREDITS + CREDITS / GRANT + 1;
 /// How many grants may be outstanding, and one for the end.
 const SIGNALS: usize = 5;
 
@@ -80,7 +82,7 @@ impl Flow {
             inbound: Inbound::default(),
             outbound: Outbound {
                 idle_chunks,
-                credits: WINDOW,
+                credits: CREDITS,
                 loss: None,
                 is_finished: false,
                 is_end_outstanding: false,

@@ -23,8 +23,9 @@ const LINGER: Duration = Duration::from_secs(2);
 /// A reliable stream of bytes with flow control, like TCP's. It has [`Read`](io::Read) and
 /// [`Write`](io::Write), and with the `tokio` feature `AsyncRead` and `AsyncWrite`.
 ///
-/// A write starts at once, and takes up to 16 KiB. A writer waits when 64 writes are unread, so
-/// gather small ones in a `BufWriter`. A flush waits until the peer's device has them all.
+/// A write starts at once, and takes up to 16 KiB. A writer can always be 64 writes ahead of its
+/// reader, and never more than 95, so gather small ones in a `BufWriter`. A flush waits until the
+/// peer's device has them all.
 ///
 /// Dropping it shuts it down, and blocks until what was written has arrived, or 2 s pass with no
 /// progress. If the peer ends in any other way, reading gives an error and not the end of the stream.
