@@ -15,6 +15,8 @@ const ASYNC_CAPACITY: u32 = 256;
 /// An RDMA device. A clone is another handle to the same one.
 ///
 /// Whatever is made from it keeps it open, so objects can be dropped in any order.
+///
+/// Opening one lets the user's other processes attach to this one: see [`DeviceOptions::no_ptracer`].
 #[derive(Clone)]
 pub struct Device(Arc<Opened>);
 

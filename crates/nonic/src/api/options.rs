@@ -6,7 +6,7 @@ use super::device::Device;
 use super::error::{Error, Result};
 use super::launch;
 use crate::raw::{self, DeviceIndex};
-use crate::settings::{self, BadValue, Number, Settings};
+use crate::settings::{self, BadValue, BadVariable, Number, Settings, Switch, variable};
 
 /// What kind of device a fabric has. Programs that choose different kinds are on different fabrics.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -37,6 +37,7 @@ pub struct DeviceOptions {
     devices: Option<u8>,
     ports: Option<u8>,
     device: Option<u8>,
+    no_ptracer: Option<bool>,
 }
 
 impl DeviceOptions {
@@ -45,8 +46,11 @@ impl DeviceOptions {
         Self::default()
     }
 
-    /// A new fabric with a random name, which ignores the environment and starts no process. Every
-    /// device that is opened with these options, or a clone of them, is on that one fabric.
+    /// A new fabric with a random name, which starts no process. Every device that is opened with
+    /// these options, or a clone of them, is on that one fabric.
+    ///
+    /// Of the environment it heeds only `NONIC_NO_PTRACER` and `NONIC_TWO_COPY`, which say what the
+    /// process may do.
     pub fn private() -> Self {
         let number = nonic_os::random().map_err(raw::Error::os("get random bytes"));
         let name = number.map(|number| format!("private-{number:016x}")).map_err(Error::from);
@@ -83,6 +87,15 @@ impl DeviceOptions {
         Self { device: Some(index), ..self }
     }
 
+    /// Leaves Yama's ptrace restriction as it is. The default is what `NONIC_NO_PTRACER` says.
+    ///
+    /// Otherwise opening a device calls `prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY)`, so that peers can
+    /// copy straight to and from this process. That lets any process of the same user attach to it,
+    /// even after the device is closed.
+    pub fn no_ptracer(self, no_ptracer: bool) -> Self {
+        Self { no_ptracer: Some(no_ptracer), ..self }
+    }
+
     /// Joins the fabric, starting it if need be, and opens the device.
     pub fn open(&self) -> Result<Device> {
         let settings = self.settings()?;
@@ -93,10 +106,9 @@ impl DeviceOptions {
 
     fn settings(&self) -> Result<Settings> {
         let private_name = self.private_name.clone().transpose()?;
-        let mut settings = match private_name {
-            Some(_) => Settings::default(),
-            None => Settings::from_env().map_err(|error| Error::invalid(error.to_string()))?,
-        };
+        let inherited = if private_name.is_some() { process_settings() } else { Settings::from_env() };
+        let mut settings = inherited.map_err(|error| Error::invalid(error.to_string()))?;
+        settings.no_ptracer = self.no_ptracer.map_or(settings.no_ptracer, Switch);
         if let Some(name) = self.fabric.as_ref().or(private_name.as_ref()) {
             settings.fabric = parse(name)?;
         }
@@ -113,6 +125,15 @@ impl DeviceOptions {
         settings.ports = self.ports.map(Number).or(settings.ports);
         Ok(settings)
     }
+}
+
+/// The variables that concern the process, whichever fabric it is on.
+fn process_settings() -> Result<Settings, BadVariable> {
+    Ok(Settings {
+        no_ptracer: settings::read(variable::NO_PTRACER)?.unwrap_or_default(),
+        two_copy: settings::read(variable::TWO_COPY)?.unwrap_or_default(),
+        ..Settings::default()
+    })
 }
 
 fn parse<T: FromStr<Err = BadValue>>(text: &str) -> Result<T> {
