@@ -98,8 +98,9 @@ impl Device {
         Err(Refused::new(Error::new(ErrorKind::InUse, cause), self))
     }
 
-    /// Closes the device abruptly. Its connections and listeners end, and every thread and task that
-    /// waits on it gets [`Closed`](ErrorKind::Closed). Its objects can then only be dropped.
+    /// Closes the device abruptly. Its connections and listeners end, callers that were waiting are
+    /// rejected, and every thread and task that waits on it gets [`Closed`](ErrorKind::Closed). Its
+    /// objects can then only be dropped.
     pub fn abort(&self) {
         self.hub().close();
     }

@@ -1,7 +1,7 @@
 //! Listening, and answering connection requests.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use nonic_os::sync::Mutex;
 use nonic_proto::Transport;
@@ -11,7 +11,7 @@ use super::endpoint::Endpoint;
 use super::event::{Consumer, Event, Streams};
 use super::hub::{self, Hub, HubCore, Key, Member};
 use crate::cm::api::{EventKind, Id, Parameters, Pending, PortSpace, RejectReason};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, require};
 use crate::verbs::context::Cookie;
 
 pub const REJECT_DATA_BYTES: usize = 148;
@@ -89,8 +89,8 @@ impl<C: Consumer> Listening<C> {
         if self.is_single_use {
             self.stop();
         }
-        let id = Mutex::new(Some(id));
-        self.offer(ConnectionRequest { service_point: self.tag.clone(), local, remote, parameters, id });
+        let (id, hub) = (Mutex::new(Some(id)), Arc::downgrade(&self.hub));
+        self.offer(ConnectionRequest { service_point: self.tag.clone(), local, remote, parameters, id, hub });
     }
 
     fn offer(&self, request: ConnectionRequest<C>) {
@@ -112,11 +112,15 @@ pub struct ConnectionRequest<C: Consumer> {
     /// The caller's, as they bear on this end. The private data is padded with zeroes.
     pub parameters: Parameters,
     id: Mutex<Option<Id>>,
+    hub: Weak<HubCore<C>>,
 }
 
 impl<C: Consumer> ConnectionRequest<C> {
     /// The outcome is an event of the endpoint. If this fails, the request is still unanswered.
     pub fn accept(&self, endpoint: &Endpoint<C>, parameters: &Parameters) -> Result<()> {
+        // The ID finds its QP by number, and on another fabric that is some other QP's.
+        let is_own = self.hub.as_ptr() == Arc::as_ptr(&endpoint.0.hub);
+        require(is_own, "the queue pair belongs to another opened device than the request")?;
         endpoint.0.accept(&mut self.id.lock(), parameters)
     }
 

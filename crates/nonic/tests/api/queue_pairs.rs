@@ -138,3 +138,35 @@ fn a_datagram_longer_than_the_mtu_is_refused_and_the_next_goes() {
         assert_eq!(completion(&received).result().unwrap(), mtu);
     }
 }
+
+#[test]
+fn a_request_is_accepted_only_on_its_own_device() {
+    let (fabric, transport) = (DeviceOptions::private(), Transport::ReliableConnected);
+    let device = fabric.open().unwrap();
+    let (mut listener, _bystander) = (device.listen(ANY_PORT).unwrap(), on(&device, transport));
+    for other in [Device::private().unwrap(), fabric.open().unwrap()] {
+        let ((caller, events), (foreign, _)) = (on(&device, transport), on(&other, transport));
+        caller.connect(listener.local_address(), &[], None).unwrap();
+        let error = listener.request().unwrap().accept_on(&foreign, &[]).unwrap_err();
+        assert!(
+            error.kind() == ErrorKind::InvalidInput && error.to_string().contains("another opened device"),
+            "{error}"
+        );
+        assert_eq!(ending(&events), ErrorKind::Rejected);
+    }
+}
+
+#[test]
+fn aborting_rejects_the_requests_that_were_queued() {
+    let fabric = DeviceOptions::private();
+    let (device, (caller, events)) =
+        (fabric.open().unwrap(), on(&fabric.open().unwrap(), Transport::ReliableConnected));
+    let (requests, notifier) =
+        (device.dispatcher(EventKinds::REQUESTS, 4).unwrap(), device.notifier().unwrap());
+    requests.set_notifier(Some(&notifier)).unwrap();
+    let point = device.service_point(ANY_PORT, &requests).unwrap();
+    caller.connect(point.local_address(), &[], None).unwrap();
+    notifier.wait(PATIENCE).unwrap();
+    device.abort();
+    assert_eq!(ending(&events), ErrorKind::Rejected);
+}

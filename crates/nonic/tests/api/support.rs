@@ -87,6 +87,14 @@ pub fn completion(dispatcher: &Dispatcher) -> Completion {
 }
 
 #[track_caller]
+pub fn ending(dispatcher: &Dispatcher) -> ErrorKind {
+    match dispatcher.wait(PATIENCE).unwrap() {
+        Event::Ended { cause, .. } => cause.kind(),
+        other => panic!("not an end: {other:?}"),
+    }
+}
+
+#[track_caller]
 pub fn until(mut holds: impl FnMut() -> bool) {
     let began = Instant::now();
     while !holds() {

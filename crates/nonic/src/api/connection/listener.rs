@@ -148,8 +148,8 @@ impl ConnectionRequest {
         Stream::accept(&self.device.clone(), self)
     }
 
-    /// Accepts it on an unconnected queue pair, with up to 196 bytes of private data. The outcome is
-    /// an [`Established`](Event::Established) or an [`Ended`](Event::Ended) event.
+    /// Accepts it on an unconnected queue pair of the same [`Device`], with up to 196 bytes of private
+    /// data. The outcome is an [`Established`](Event::Established) or an [`Ended`](Event::Ended) event.
     pub fn accept_on(self, queue_pair: &QueuePair, private_data: &[u8]) -> Result<()> {
         Ok(self.raw.accept(&queue_pair.endpoint, &queue_pair::carrying(private_data))?)
     }

@@ -86,6 +86,12 @@ impl<C: Consumer> Line<C> {
         self.push(Event::Completed(completed));
     }
 
+    pub fn take_requests(&mut self) -> VecDeque<Event<C>> {
+        let (requests, others) = self.events.drain(..).partition(|event| matches!(event, Event::Request(_)));
+        self.events = others;
+        requests
+    }
+
     pub fn pop(&mut self, own: &C::Tag) -> Option<Event<C>> {
         let event = self.events.pop_front();
         self.completions -= usize::from(matches!(event, Some(Event::Completed(_))));

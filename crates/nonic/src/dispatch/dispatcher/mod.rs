@@ -135,12 +135,13 @@ impl<C: Consumer> Dispatcher<C> {
         })
     }
 
-    /// Wakes its waiter with `SHUTDOWN`, and refuses every later call.
+    /// Wakes its waiter with `SHUTDOWN`, rejects its connection requests, and refuses every later call.
     pub fn close(&self) {
-        _ = self.try_update(|state| {
+        let unanswered = self.try_update(|state| {
             state.is_closed = true;
-            Ok(())
+            Ok(state.line.take_requests())
         });
+        drop(unanswered);
     }
 
     /// Gives `BUSY` while an endpoint, a service point or a waiter uses it. Dropping it anyway is safe.
@@ -152,10 +153,14 @@ impl<C: Consumer> Dispatcher<C> {
         self.state.lock().audience.check_no_waiter()
     }
 
-    /// Gives the event back if there is no room for it.
+    /// Gives the event back if there is no room for it, or nobody can take it any more.
     pub(super) fn deliver(&self, event: Event<C>) -> Option<Event<C>> {
         let is_async = matches!(event, Event::Async { .. } | Event::Overflow(_));
+        let mut has_overflowed = false;
         let refused = self.update(|state| {
+            if state.is_closed {
+                return Some(event);
+            }
             if matches!(event, Event::Connection { .. }) {
                 // What completed before the connection ended is to be seen first.
                 self.gather(state, usize::MAX);
@@ -163,12 +168,16 @@ impl<C: Consumer> Dispatcher<C> {
             if !state.line.has_room() {
                 // An overflow event could not be delivered here either, so the line keeps one in hand.
                 state.line.owes_overflow |= is_async;
+                has_overflowed = !is_async;
                 return Some(event);
             }
             state.line.push(event);
             None
         });
-        refused.inspect(|_| _ = (!is_async).then(|| self.overflow()))
+        if has_overflowed {
+            self.overflow();
+        }
+        refused
     }
 
     fn overflow(&self) -> Error {

@@ -63,7 +63,7 @@ pub(super) struct EndpointCore<C: Consumer> {
     receives: Option<Tie<C>>,
     sends: Option<Tie<C>>,
     connection: Option<Tie<C>>,
-    hub: Arc<HubCore<C>>,
+    pub hub: Arc<HubCore<C>>,
 }
 
 type Posted<C> = std::result::Result<(), Refused<<C as Consumer>::Cookie>>;
