@@ -81,7 +81,7 @@ impl<T> Tickets<T> {
         self.line.push_back(ticket);
     }
 
-    /// Any earlier ticket is for a request that raced with a reset, and will never complete.
+    /// A completion that has gone missing must not keep the later ones from their tickets.
     #[inline]
     fn redeem(&mut self, number: u64) -> Option<T> {
         let mut ticket = None;

@@ -170,3 +170,34 @@ fn aborting_rejects_the_requests_that_were_queued() {
     device.abort();
     assert_eq!(ending(&events), ErrorKind::Rejected);
 }
+
+#[test]
+fn a_post_that_races_a_reset_is_refused_or_completes() {
+    let device = Device::private().unwrap();
+    let (events, domain) = (device.dispatcher(EventKinds::COMPLETIONS, 1).unwrap(), device.domain());
+    let options = QueuePairOptions::new(&events).transport(Transport::UnreliableDatagram);
+    let queue_pair = domain.queue_pair(&options).unwrap();
+    // Nothing is posted there, so it drops what it is sent.
+    let sink = domain.queue_pair(&options).unwrap();
+    let (to, mut idle) =
+        (queue_pair.destination(&sink.address().unwrap()).unwrap(), domain.buffers(32, 8).unwrap());
+    let reclaim = |idle: &mut Vec<Buffer>| {
+        while let Some(Event::Completion(completion)) = events.dequeue().unwrap() {
+            idle.push(completion.into_buffer());
+        }
+    };
+    std::thread::scope(|scope| {
+        let resetter = scope
+            .spawn(|| (0..2000).for_each(|_| queue_pair.abort().and_then(|()| queue_pair.reset()).unwrap()));
+        while !resetter.is_finished() {
+            let refused = idle.pop().and_then(|buffer| queue_pair.post_receive(buffer, 0).err());
+            idle.extend(refused.map(Refused::into_inner));
+            let refused = idle.pop().and_then(|buffer| queue_pair.post(Work::send(buffer).to(&to)).err());
+            idle.extend(refused.map(|refused| refused.into_inner().into_buffer()));
+            reclaim(&mut idle);
+        }
+    });
+    queue_pair.abort().unwrap();
+    reclaim(&mut idle);
+    assert_eq!(idle.len(), 32);
+}

@@ -147,7 +147,8 @@ impl QueuePair {
         Ok(self.endpoint.disconnect(Manner::Abrupt)?)
     }
 
-    /// Makes a queue pair whose connection has ended ready for another.
+    /// Makes a queue pair whose connection has ended ready for another. A post on another thread
+    /// comes wholly before or after this, so it is refused or else gets its completion.
     pub fn reset(&self) -> Result<()> {
         self.endpoint.reset()?;
         self.start_if_for_datagrams()

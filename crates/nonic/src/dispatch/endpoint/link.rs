@@ -104,8 +104,10 @@ impl<C: Consumer> Endpoint<C> {
             Phase::Disconnected => {
                 core.enter(&mut link, Phase::Unconnected);
                 (link.local, link.remote) = (None, None);
-                core.completers().for_each(|dispatcher| dispatcher.gather_all());
-                core.qp.modify(&Change::to(State::Reset)).and_then(|()| core.initialise())
+                core.without_posts(|| {
+                    core.completers().for_each(|dispatcher| dispatcher.gather_all());
+                    core.qp.modify(&Change::to(State::Reset)).and_then(|()| core.initialise())
+                })
             }
             _ => Err(hub::wrong_state("the endpoint is in a connection: disconnect it first")),
         }
@@ -221,6 +223,18 @@ impl<C: Consumer> EndpointCore<C> {
         if let Some(receives) = self.receives.as_ref().filter(|_| self.ledger.shared.is_some()) {
             receives.release_held(self.qp.number(), false);
         }
+    }
+
+    /// A reset would discard the completion of a post that overlapped it. The link is locked, and its
+    /// phase takes no sends.
+    fn without_posts(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.is_resetting.store(true, Ordering::Relaxed);
+        // Posts look at the flags under these locks, so one that has not seen them is now over.
+        drop(self.qp.sends());
+        drop(self.ledger.receives.lock());
+        let outcome = work();
+        self.is_resetting.store(false, Ordering::Release);
+        outcome
     }
 
     fn lock_to_connect(&self, parameters: &Parameters, room: usize) -> Result<MutexGuard<'_, Link>> {

@@ -59,6 +59,8 @@ pub(super) struct EndpointCore<C: Consumer> {
     pub ledger: Arc<Ledger<C>>,
     /// A copy of what the link's phase implies, for the data path.
     takes_sends: AtomicBool,
+    /// Receives wait for the link meanwhile.
+    is_resetting: AtomicBool,
     link: Mutex<Link>,
     receives: Option<Tie<C>>,
     sends: Option<Tie<C>>,
@@ -105,8 +107,10 @@ impl<C: Consumer> Endpoint<C> {
             shared: options.shared_queue.cloned(),
         });
         ledger.shared.iter().for_each(|shared| _ = shared.endpoints.fetch_add(1, Ordering::Relaxed));
-        let (takes_sends, link, hub) = (false.into(), Mutex::default(), hub.core.clone());
-        let core = EndpointCore { qp, ledger, takes_sends, link, receives, sends, connection, hub };
+        let (takes_sends, is_resetting, link, hub) =
+            (false.into(), false.into(), Mutex::default(), hub.core.clone());
+        let core =
+            EndpointCore { qp, ledger, takes_sends, is_resetting, link, receives, sends, connection, hub };
         let made = Self(Arc::new(core));
         let core = &made.0;
         core.completers().for_each(|dispatcher| dispatcher.seat(core.qp.number(), &core.ledger));
@@ -150,6 +154,11 @@ impl<C: Consumer> Endpoint<C> {
             return Err(Refused { error, returned: cookie });
         }
         let mut tickets = core.ledger.receives.lock();
+        while core.is_resetting.load(Ordering::Acquire) {
+            drop(tickets);
+            drop(core.link.lock());
+            tickets = core.ledger.receives.lock();
+        }
         let is_full = tickets.len() >= core.qp.options().capacities.receives as usize;
         let posted = if is_full && core.ledger.shared.is_none() {
             Err(Error::new(Errno::NOMEM, "the receive queue is full: dequeue its completions first"))
@@ -170,7 +179,11 @@ impl<C: Consumer> EndpointCore<C> {
     /// As for [`Endpoint::post_send`].
     #[inline]
     unsafe fn try_send(&self, request: &SendRequest, cookie: C::Cookie) -> Posted<C> {
-        let mut batch = match self.check_takes_sends().and_then(|()| self.qp.sends()) {
+        let opened = self
+            .check_has(&self.sends, "the endpoint has no dispatcher for sends")
+            .and_then(|()| self.qp.sends());
+        // The phase is looked at with the queue locked, so that a reset cannot come in between.
+        let mut batch = match opened.and_then(|batch| self.check_takes_sends().map(|()| batch)) {
             Ok(batch) => batch,
             Err(error) => return Err(Refused { error, returned: cookie }),
         };
@@ -198,7 +211,6 @@ impl<C: Consumer> EndpointCore<C> {
 
     #[inline]
     fn check_takes_sends(&self) -> Result<()> {
-        self.check_has(&self.sends, "the endpoint has no dispatcher for sends")?;
         if self.takes_sends.load(Ordering::Relaxed) {
             Ok(())
         } else {
