@@ -5,6 +5,7 @@ use std::ffi::{CString, OsStr, c_char, c_int, c_void};
 use std::fs::Metadata;
 use std::io::ErrorKind;
 use std::mem::MaybeUninit;
+use std::os::fd::IntoRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -67,7 +68,8 @@ pub fn ask_for_short_slices() {
 }
 
 /// Starts `program` as nobody's child, so that the caller gets no SIGCHLD and its `wait` finds
-/// nothing. The program is to call [`detach`] first.
+/// nothing. It inherits only the three standard descriptors, and is to call [`leave_session`] or
+/// [`detach`] first.
 pub fn orphan(program: &Path, arguments: &[&str]) -> Result<(), Errno> {
     let c_string = |text: &OsStr| CString::new(text.as_bytes()).map_err(|_| Errno::INVAL);
     let words = std::iter::once(program.as_os_str()).chain(arguments.iter().map(OsStr::new));
@@ -77,7 +79,11 @@ pub fn orphan(program: &Path, arguments: &[&str]) -> Result<(), Errno> {
     let variable =
         search_path.map(|path| c_string(&[OsStr::new("LD_LIBRARY_PATH="), &path].join(OsStr::new(""))));
     let variable = variable.transpose()?;
-    let mut launch = Launch { arguments: pointers(&words), environment: pointers(variable.as_slice()) };
+    let mut launch = Launch {
+        arguments: pointers(&words),
+        environment: pointers(variable.as_slice()),
+        descriptors: other_descriptors().unwrap_or_default(),
+    };
 
     let mut stack = vec![0u128; 8192];
     let top = stack.as_mut_ptr_range().end.cast();
@@ -103,6 +109,8 @@ pub fn orphan(program: &Path, arguments: &[&str]) -> Result<(), Errno> {
 struct Launch {
     arguments: Vec<*mut c_char>,
     environment: Vec<*mut c_char>,
+    /// For a kernel that cannot close a range, as before Linux 5.9.
+    descriptors: Vec<c_int>,
 }
 
 fn pointers(strings: &[CString]) -> Vec<*mut c_char> {
@@ -111,8 +119,13 @@ fn pointers(strings: &[CString]) -> Vec<*mut c_char> {
 
 extern "C" fn spawn_and_exit(launch: *mut c_void) -> c_int {
     // SAFETY: `orphan` passes a live `Launch`, whose lists end in null and start with the program.
+    // This process has its own copy of the descriptor table, and uses none of them.
     unsafe {
-        let Launch { arguments, environment } = &*launch.cast::<Launch>();
+        let Launch { arguments, environment, descriptors } = &*launch.cast::<Launch>();
+        // After the exec, these could not be told from those that libraries' initialisers open.
+        if libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) != 0 {
+            descriptors.iter().for_each(|descriptor| _ = libc::syscall(libc::SYS_close, *descriptor));
+        }
         libc::posix_spawn(
             &mut 0,
             arguments[0],
@@ -124,26 +137,39 @@ extern "C" fn spawn_and_exit(launch: *mut c_void) -> c_int {
     }
 }
 
-/// Cuts this process loose from the terminal, pipes, directory and signal state that it inherited.
+/// Those above the standard three.
+fn other_descriptors() -> std::io::Result<Vec<c_int>> {
+    let names = std::fs::read_dir("/proc/self/fd")?.flatten().map(|entry| entry.file_name());
+    Ok(names.filter_map(|name| name.to_str()?.parse().ok()).filter(|fd| *fd > 2).collect())
+}
+
+/// Like [`leave_session`], for a process that [`orphan`] may not have started.
 ///
 /// # Safety
 ///
 /// It closes every descriptor above the standard three, so nothing may own one yet.
 pub unsafe fn detach() -> std::io::Result<()> {
+    for descriptor in other_descriptors()? {
+        // SAFETY: the caller vouches that nothing owns it.
+        unsafe { libc::close(descriptor) };
+    }
+    leave_session()
+}
+
+/// Cuts this process loose from the terminal, standard streams, directory and signal state that it inherited.
+pub fn leave_session() -> std::io::Result<()> {
     _ = rustix::process::setsid();
     std::env::set_current_dir("/")?;
-    let names = std::fs::read_dir("/proc/self/fd")?.flatten().map(|entry| entry.file_name());
-    let inherited: Vec<c_int> =
-        names.filter_map(|name| name.to_str()?.parse().ok()).filter(|fd| *fd > 2).collect();
-    // SAFETY: the caller vouches that nothing owns these descriptors, and the other calls take no
-    // pointer but to a live local. A signal that was pending or ignored was meant for the parent.
+    let null = std::fs::File::options().read(true).write(true).open("/dev/null")?.into_raw_fd();
+    // SAFETY: `null` is this function's own, and the calls take no pointer but to a live local. A
+    // signal that was pending or ignored was meant for the parent.
     unsafe {
-        for descriptor in inherited {
-            libc::close(descriptor);
-        }
-        let null = std::fs::File::options().read(true).write(true).open("/dev/null")?;
         for stream in 0..=2 {
-            libc::dup2(std::os::fd::AsRawFd::as_raw_fd(&null), stream);
+            libc::dup2(null, stream);
+        }
+        // If a stream was closed, it has taken that number.
+        if null > 2 {
+            libc::close(null);
         }
         for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM] {
             libc::signal(signal, libc::SIG_IGN);

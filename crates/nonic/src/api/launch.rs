@@ -75,7 +75,8 @@ fn start_process(fabric: &FabricId) -> bool {
 }
 
 /// Whether running the executable again is sure to reach the initialiser, and never `main`. It is not
-/// if this code is in a shared object, or if the program was started by naming the loader.
+/// if this code is in a shared object, or if the program was started by naming the loader. Only glibc
+/// gives an initialiser the command line.
 fn would_intercept() -> bool {
     // This is also the reference that keeps the optimiser and the linker from dropping it.
     let initialiser = std::hint::black_box(&raw const INITIALISER).cast::<c_void>();
@@ -121,8 +122,8 @@ unsafe extern "C" fn become_agent_if_asked(count: c_int, arguments: *const *cons
     if flag.to_bytes() != AGENT_FLAG.as_bytes() {
         return;
     }
-    // SAFETY: `main` has not begun and never will, so nothing will use a descriptor that it inherited.
-    let has_served = !is_privileged() && unsafe { spawn::detach() }.is_ok() && serve(fabric).is_ok();
+    // Libraries' initialisers have run, so any descriptor above the standard three is theirs, and stays.
+    let has_served = !is_privileged() && spawn::leave_session().is_ok() && serve(fabric).is_ok();
     // SAFETY: the call has no conditions. It skips exit handlers, which are the program's.
     unsafe { libc::_exit(c_int::from(!has_served)) }
 }

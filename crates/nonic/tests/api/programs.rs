@@ -15,6 +15,7 @@ mod key_value;
 mod latency;
 
 use std::io::{BufRead, BufReader, Read};
+use std::os::fd::AsRawFd;
 use std::process::{Child, ChildStdout, Command, Stdio};
 
 use crate::support::{ANY_PORT, DeviceOptions, new_host, pair, pattern, until};
@@ -142,6 +143,20 @@ fn a_private_fabric_can_leave_the_ptrace_restriction_alone() {
         [lifts_it("private", ""), lifts_it("private", "1"), lifts_it("guarded", "")],
         [true, false, false]
     );
+}
+
+#[test]
+fn descriptors_are_closed_before_an_agents_executable_begins() {
+    let folder = tempfile::tempdir().unwrap();
+    let report = folder.path().join("report");
+    // Unlike the original, the copy would survive an exec.
+    let inheritable = rustix::io::dup(std::fs::File::open("/dev/null").unwrap()).unwrap();
+    let script = r#"state=closed; test -e /proc/$$/fd/$0 && state=open; echo $state > "$1""#;
+    let arguments = ["-c", script, &inheritable.as_raw_fd().to_string(), report.to_str().unwrap()];
+    nonic_os::spawn::orphan("/bin/sh".as_ref(), &arguments).unwrap();
+    let verdict = || std::fs::read_to_string(&report).unwrap_or_default();
+    until(|| !verdict().is_empty());
+    assert_eq!(verdict(), "closed\n");
 }
 
 #[test]
