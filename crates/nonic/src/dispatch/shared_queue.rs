@@ -18,7 +18,7 @@ pub struct SharedQueue<C: Consumer> {
     pub(super) srq: Arc<Srq>,
     pub(super) endpoints: AtomicUsize,
     cookies: BiasedMutex<Cookies<C::Cookie>>,
-    key: Key,
+    pub(super) key: Key,
     hub: Arc<HubCore<C>>,
 }
 

@@ -201,3 +201,18 @@ fn a_post_that_races_a_reset_is_refused_or_completes() {
     reclaim(&mut idle);
     assert_eq!(idle.len(), 32);
 }
+
+#[test]
+fn a_queue_pair_is_refused_if_its_completions_might_not_fit() {
+    let device = Device::private().unwrap();
+    let (events, domain) = (device.dispatcher(EventKinds::COMPLETIONS, 1).unwrap(), device.domain());
+    let small = QueuePairOptions::new(&events).send_depth(1).receive_depth(1);
+    let sharing = || small.clone().shared_receive_queue(&domain.shared_receive_queue(1).unwrap());
+    let first = sharing();
+    let _on_one_queue = [(); 2].map(|()| domain.queue_pair(&first).unwrap());
+    let mut others: Vec<_> = (1..127).map(|_| domain.queue_pair(&sharing()).unwrap()).collect();
+    let deep = [sharing(), small.clone().send_depth(32_768), small.clone().receive_depth(32_768)];
+    deep.iter().for_each(|options| assert_eq!(kind(domain.queue_pair(options)), ErrorKind::Full));
+    others.pop();
+    deep.iter().for_each(|options| assert!(domain.queue_pair(options).is_ok()));
+}

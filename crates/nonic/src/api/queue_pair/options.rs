@@ -88,6 +88,9 @@ impl QueuePairOptions {
 
 impl Domain {
     /// A queue pair. One for datagrams is ready at once, and the others are unconnected.
+    ///
+    /// It is refused with [`Full`](crate::ErrorKind::Full) if the queues that complete on one of its
+    /// dispatchers would be deeper than 4,194,304 in all. A shared receive queue counts as 32,768.
     pub fn queue_pair(&self, options: &QueuePairOptions) -> Result<QueuePair> {
         let is_for_datagrams = options.transport == Transport::UnreliableDatagram;
         if is_for_datagrams && options.shared.is_some() {

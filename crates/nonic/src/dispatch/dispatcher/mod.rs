@@ -1,16 +1,19 @@
 //! A bounded queue of events, with a CQ behind it.
 
+mod bookings;
 mod completions;
 mod line;
 mod waiting;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use nonic_os::Errno;
 use nonic_os::biased::BiasedMutex;
+use nonic_os::sync::Mutex;
 
+use self::bookings::Bookings;
 use self::completions::Seat;
 use self::line::Line;
 pub use self::line::MOST_EVENTS;
@@ -34,6 +37,7 @@ pub struct Dispatcher<C: Consumer> {
     streams: Streams,
     tag: C::Tag,
     users: AtomicUsize,
+    bookings: Mutex<Bookings>,
     key: Key,
     hub: Arc<HubCore<C>>,
 }
@@ -84,7 +88,17 @@ impl<C: Consumer> Dispatcher<C> {
         }
         let state = State { line, seats: BTreeMap::new(), audience: Audience::new(&bell), is_closed: false };
         let (state, users) = (BiasedMutex::new(state), AtomicUsize::new(0));
-        let made = Arc::new(Self { state, cq, bell, streams, tag, users, key, hub: hub.clone() });
+        let made = Arc::new(Self {
+            state,
+            cq,
+            bell,
+            streams,
+            tag,
+            users,
+            bookings: Mutex::default(),
+            key,
+            hub: hub.clone(),
+        });
         hub.enrol(key, Member::Dispatcher(Arc::downgrade(&made))).map(|()| made)
     }
 
@@ -236,6 +250,7 @@ impl<C: Consumer> Drop for Dispatcher<C> {
 pub(super) struct Tie<C: Consumer> {
     dispatcher: Arc<Dispatcher<C>>,
     is_held: std::sync::atomic::AtomicBool,
+    booked_queue: OnceLock<Key>,
 }
 
 impl<C: Consumer> Tie<C> {
@@ -246,11 +261,19 @@ impl<C: Consumer> Tie<C> {
             return Err(Error::invalid(format!("the dispatcher was not made to carry {name}")));
         }
         dispatcher.users.fetch_add(1, Ordering::Relaxed);
-        Ok(Self { dispatcher: dispatcher.clone(), is_held: true.into() })
+        Ok(Self { dispatcher: dispatcher.clone(), is_held: true.into(), booked_queue: OnceLock::new() })
+    }
+
+    /// Keeps room in the CQ for the completions of the one work queue that this ties to it.
+    pub fn book(&self, queue: Key, entries: u32) -> Result<()> {
+        self.dispatcher.bookings.lock().book(queue, entries).map(|()| _ = self.booked_queue.set(queue))
     }
 
     pub fn release(&self) {
         if self.is_held.swap(false, Ordering::Relaxed) {
+            if let Some(queue) = self.booked_queue.get().filter(|_| !self.hub.is_inherited()) {
+                self.dispatcher.bookings.lock().cancel(*queue);
+            }
             self.dispatcher.users.fetch_sub(1, Ordering::Relaxed);
         }
     }

@@ -20,6 +20,7 @@ use super::ledger::{self, Ledger, Ticket, Tickets};
 use super::shared_queue::SharedQueue;
 use crate::cm::api::DATAGRAM_QKEY;
 use crate::error::{Error, Result};
+use crate::limits;
 use crate::verbs::context::{Cookie, Pd};
 use crate::verbs::cq::{Cq, CqOptions};
 use crate::verbs::qp::attributes::{self, Attributes, Change, State};
@@ -99,6 +100,13 @@ impl<C: Consumer> Endpoint<C> {
         };
         let qp = Qp::new(pd, qp_options)?;
         let granted = qp.options().capacities;
+        // A shared queue may be resized, so it counts as the deepest that it could become.
+        let (receive_queue, receive_depth) = match options.shared_queue {
+            Some(shared) => (shared.key, limits::QUEUE_DEPTH),
+            None => (hub.core.new_key(), granted.receives),
+        };
+        sends.iter().try_for_each(|tie| tie.book(key, granted.sends))?;
+        receives.iter().try_for_each(|tie| tie.book(receive_queue, receive_depth))?;
         let ledger = Arc::new(Ledger {
             endpoint: key,
             tag: options.tag,
