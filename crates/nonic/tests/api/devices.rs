@@ -1,10 +1,16 @@
 //! Opening and closing, and the subnet.
 
 use nonic::raw::fabric::Console;
-use nonic::raw::{Edit, PortId};
+use nonic::raw::{DeviceIndex, Edit, PortId};
 use nonic::subnet::{Notice, PathQuery};
 
 use crate::support::*;
+
+fn edit(device: &Device, edit: Edit) {
+    let mut settings = nonic::settings::Settings::default();
+    settings.fabric = device.fabric().parse().unwrap();
+    Console::open(&settings).unwrap().edit(edit).unwrap();
+}
 
 #[test]
 fn private_fabrics_have_ports_of_their_own() {
@@ -102,9 +108,7 @@ fn look_ups_and_subscriptions_follow_the_subnet() {
     assert!(subnet.companion_gids(gid).unwrap().contains(&first.gids[0]) && !subnet.has_several_managers());
 
     let news = device.dispatcher(EventKinds::SUBNET | EventKinds::DEVICE, 64).unwrap();
-    let mut settings = nonic::settings::Settings::default();
-    settings.fabric = device.fabric().parse().unwrap();
-    Console::open(&settings).unwrap().edit(Edit::Disable(PortId::from_index(1))).unwrap();
+    edit(&device, Edit::Disable(PortId::from_index(1)));
     let (mut is_down, mut is_out_of_service) = (false, false);
     while !(is_down && is_out_of_service) {
         match news.wait(PATIENCE).unwrap() {
@@ -117,6 +121,36 @@ fn look_ups_and_subscriptions_follow_the_subnet() {
         }
     }
     assert_eq!(device.subnet().unwrap().active_ports(&PathQuery::new()).len(), 3);
+}
+
+#[test]
+fn a_forbidden_access_fails_the_queue_pair_that_was_asked() {
+    let device = Device::private().unwrap();
+    let (events, domain) = (device.dispatcher(EventKinds::COMPLETIONS, 4).unwrap(), device.domain());
+    let [here, there] = [(); 2].map(|()| domain.queue_pair(&QueuePairOptions::new(&events)).unwrap());
+    here.connect_by_hand(&there.address().unwrap()).unwrap();
+    there.connect_by_hand(&here.address().unwrap()).unwrap();
+    let region = domain.region(8, Access::READ).unwrap();
+    here.post(Work::write(holding(&domain, b"no"), region.remote())).unwrap();
+    assert_eq!(kind(completion(&events).result()), ErrorKind::RemoteAccess);
+    let event = device.device_dispatcher().wait(PATIENCE).unwrap();
+    let Event::Device(DeviceEvent::QueuePairFailed { queue_pair, .. }) = event else { panic!("{event:?}") };
+    assert_eq!(queue_pair, there.id());
+}
+
+#[test]
+fn a_removed_device_says_so_and_ends_a_connection_whose_buffers_were_full() {
+    let fabric = DeviceOptions::private().devices(2);
+    let (first, second) = (fabric.open().unwrap(), fabric.device(1).open().unwrap());
+    let (mut active, mut passive) = join(&second, &first, ANY_PORT, &ConnectionOptions::new());
+    (0..16).for_each(|number| passive.send(&[number]).unwrap());
+    edit(&first, Edit::Remove(DeviceIndex(1)));
+    let news = second.device_dispatcher();
+    while !matches!(news.wait(PATIENCE).unwrap(), Event::Device(DeviceEvent::Removed)) {}
+    assert_eq!(second.guid(), 0);
+    (0..16).for_each(|number| assert_eq!(*active.receive().unwrap().unwrap(), [number]));
+    let ending = active.receive().map(|message| message.is_none()).map_err(|error| error.kind());
+    assert!(matches!(ending, Ok(true) | Err(ErrorKind::Broken | ErrorKind::Closed)), "{ending:?}");
 }
 
 #[test]

@@ -109,3 +109,19 @@ fn objects_can_be_dropped_in_any_order() {
     }
     device.close().unwrap();
 }
+
+#[test]
+fn buffers_and_regions_lie_in_shared_pages() {
+    let domain = Device::private().unwrap().domain();
+    let (buffer, small) = (domain.buffer(1 << 20).unwrap(), domain.buffers(2, 8).unwrap());
+    let region = domain.region(8, Access::READ).unwrap();
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+    for address in [buffer.as_ptr().addr(), small[1].as_ptr().addr(), region.remote().address() as usize] {
+        let has_it = |line: &&str| {
+            let mut bounds = line.split(['-', ' ']).map(|bound| usize::from_str_radix(bound, 16).unwrap());
+            (bounds.next().unwrap()..bounds.next().unwrap()).contains(&address)
+        };
+        let mapping = maps.lines().find(has_it).unwrap();
+        assert!(mapping.contains(" rw-s ") && mapping.contains("memfd:nonic"), "{mapping}");
+    }
+}
