@@ -18,7 +18,7 @@ use std::io::{BufRead, BufReader, Read};
 use std::os::fd::AsRawFd;
 use std::process::{Child, ChildStdout, Command, Stdio};
 
-use crate::support::{ANY_PORT, DeviceOptions, new_host, pair, pattern, until};
+use crate::support::{ANY_PORT, new_host, pair, pattern, until};
 
 #[test]
 #[ignore = "the other tests run it, as a process"]
@@ -30,8 +30,6 @@ fn example() {
         "file_copy" => file_copy::run(&words[1..]),
         "key_value" => key_value::run(&words[1..]),
         "latency" => latency::run(&words[1..]),
-        "private" => DeviceOptions::private().open().map(drop).map_err(Into::into),
-        "guarded" => DeviceOptions::private().no_ptracer(true).open().map(drop).map_err(Into::into),
         "tidy" => use_and_leave(),
         _ => hello::main().map_err(Into::into),
     };
@@ -126,23 +124,6 @@ impl Drop for Program {
 #[test]
 fn a_private_fabric_leaves_no_descriptor_or_thread() {
     assert_eq!(Fabric::new().run(&["tidy"]), Ok(String::new()));
-}
-
-#[test]
-fn a_private_fabric_can_leave_the_ptrace_restriction_alone() {
-    let lifts_it = |example, variable| {
-        let mut strace = Command::new("strace");
-        strace.args(["-f", "-e", "trace=prctl"]).arg(std::env::current_exe().unwrap());
-        strace.args(["programs::example", "--exact", "--ignored"]).env_remove("NONIC_TWO_COPY");
-        let output =
-            strace.env("EXAMPLE", example).env("NONIC_NO_PTRACER", variable).output().expect("strace");
-        assert!(output.status.success(), "{output:?}");
-        String::from_utf8_lossy(&output.stderr).contains("PR_SET_PTRACER")
-    };
-    assert_eq!(
-        [lifts_it("private", ""), lifts_it("private", "1"), lifts_it("guarded", "")],
-        [true, false, false]
-    );
 }
 
 #[test]

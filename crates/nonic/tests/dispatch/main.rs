@@ -2,6 +2,7 @@
 
 mod allocation;
 mod connections;
+mod ptracer;
 mod queueing;
 mod support;
 mod unreliable;
