@@ -127,11 +127,15 @@ pub unsafe fn with<K: Kind, T>(handle: Handle, work: impl FnOnce(&K) -> Outcome<
     work(object.as_deref().and_then(|object| <dyn Any>::downcast_ref(object)).ok_or(K::INVALID)?)
 }
 
-/// Puts another object behind a handle.
-pub fn replace<K: Kind>(handle: Handle, object: K) -> Outcome {
+/// Puts another object behind a handle, unless `may_go` refuses. The data path is kept out
+/// meanwhile, so that must not look a handle up.
+pub fn replace<K: Kind>(handle: Handle, object: K, may_go: impl FnOnce() -> Outcome) -> Outcome {
     let book = book();
     let (slot, _) = book.live.get(&handle).ok_or(K::INVALID)?;
-    let former = slot.swap(Some(Arc::new(object)));
+    let mut present = slot.object.write().unwrap_or_else(PoisonError::into_inner);
+    may_go()?;
+    let former = present.replace(Arc::new(object));
+    drop(present);
     drop((book, former));
     Ok(())
 }

@@ -96,22 +96,28 @@ control_calls!(
 impl Ep {
     fn connect(&self, peer: SocketAddr, timeout: u32, private_data: Vec<u8>) -> Outcome {
         self.check_unclaimed()?;
-        let begun = self.endpoint.connect(peer, self.parameters(private_data), entry::timeout(timeout));
-        begun
-            .map_err(|error| self.refusal(error, self.plan.ties.connection, DAT_INVALID_STATE_EP_EVD_CONNECT))
+        self.begin(|ep| ep.endpoint.connect(peer, ep.parameters(private_data), entry::timeout(timeout)))
     }
 
     pub fn accept(&self, request: &ConnectionRequest<Dat>, private_data: Vec<u8>) -> Outcome {
-        let (own, theirs) = (self.parameters(private_data), &request.parameters);
-        // Neither end may have more READs outstanding than the other has room for.
-        let parameters = Parameters {
-            responder_resources: own.responder_resources.min(theirs.responder_resources),
-            initiator_depth: own.initiator_depth.min(theirs.initiator_depth),
-            ..own
-        };
-        let begun = request.accept(&self.endpoint, &parameters);
-        begun
-            .map_err(|error| self.refusal(error, self.plan.ties.connection, DAT_INVALID_STATE_EP_EVD_CONNECT))
+        self.begin(|ep| {
+            let (own, theirs) = (ep.parameters(private_data), &request.parameters);
+            // Neither end may have more READs outstanding than the other has room for.
+            let parameters = Parameters {
+                responder_resources: own.responder_resources.min(theirs.responder_resources),
+                initiator_depth: own.initiator_depth.min(theirs.initiator_depth),
+                ..own
+            };
+            request.accept(&ep.endpoint, &parameters)
+        })
+    }
+
+    /// A modify that overlapped this would drop the QP that is connecting, with no event.
+    fn begin(&self, handshake: impl FnOnce(&Self) -> nonic::raw::Result<()>) -> Outcome {
+        self.exclusively(|ep| {
+            handshake(ep)
+                .map_err(|error| ep.refusal(error, ep.plan.ties.connection, DAT_INVALID_STATE_EP_EVD_CONNECT))
+        })
     }
 
     fn parameters(&self, private_data: Vec<u8>) -> Parameters {

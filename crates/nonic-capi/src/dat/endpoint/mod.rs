@@ -36,6 +36,8 @@ pub struct Ep {
 
 /// What outlasts a modify.
 struct Notes {
+    /// Held by a call that replaces the endpoint, or begins a connection on it.
+    turn: Mutex<()>,
     /// The state that a reserved service point, or its request, holds the endpoint in.
     claim: Mutex<Option<u32>>,
     local: Lent<sockaddr_storage>,
@@ -97,27 +99,10 @@ control_calls!(
             | DAT_EP_FIELD_REQUEST_EVD_HANDLE
             | DAT_EP_FIELD_CONNECT_EVD_HANDLE
             | DAT_EP_FIELD_EP_ATTR_ALL;
-        let old = handles::find::<Ep>(handle)?;
+        let ep = handles::find::<Ep>(handle)?;
         require(mask & !CHANGEABLE == 0, 2)?;
-        let (new, status) = (given(new, 3)?, old.endpoint.status()?);
-        if status.phase != Phase::Unconnected {
-            return Err(old.wrong_state());
-        }
-        let zone = if mask & DAT_EP_FIELD_PZ_HANDLE == 0 { old.zone.handle } else { new.pz_handle };
-        let (zone, plan) = (Zone::find_in(old.adapter().handle, zone)?, old.plan.modified(mask, new)?);
-        let shape = |plan: &Plan| (plan.ties, plan.capacities(), plan.wakes_only_if_solicited());
-        let endpoint = if Arc::ptr_eq(&zone, &old.zone) && shape(&plan) == shape(&old.plan) {
-            old.endpoint.clone()
-        } else if status.receives == 0 {
-            Arc::new(plan.build(&zone, handle)?)
-        } else {
-            // They would be lost with the old QP.
-            return Err(Failure::state(DAT_INVALID_STATE_EP_NOTREADY));
-        };
-        handles::replace(
-            handle,
-            Ep { endpoint, zone, plan, capacities: plan.capacities(), notes: old.notes.clone() },
-        )
+        let new = given(new, 3)?;
+        ep.exclusively(|old| old.modify(mask, new))
     }
 
     pub fn free(handle: Handle) {
@@ -129,6 +114,7 @@ impl Ep {
     fn create(zone: Arc<Zone>, plan: Plan, made: &mut Handle) -> Outcome {
         let own = address::to_c(zone.adapter.site.address);
         let notes = Arc::new(Notes {
+            turn: Mutex::default(),
             claim: Mutex::default(),
             local: Lent::new(own),
             remote: Lent::new(own),
@@ -139,6 +125,33 @@ impl Ep {
             Ok(Self { endpoint, zone, plan, capacities: plan.capacities(), notes })
         })?;
         Ok(())
+    }
+
+    /// Runs `work` on what is behind the handle now, which no other thread replaces meanwhile.
+    fn exclusively(&self, work: impl FnOnce(&Self) -> Outcome) -> Outcome {
+        let _turn = self.notes.turn.lock();
+        work(&*handles::find(*self.endpoint.tag())?)
+    }
+
+    fn modify(&self, mask: u64, new: &dat_ep_param) -> Outcome {
+        if self.endpoint.status()?.phase != Phase::Unconnected {
+            return Err(self.wrong_state());
+        }
+        let handle = *self.endpoint.tag();
+        let zone = if mask & DAT_EP_FIELD_PZ_HANDLE == 0 { self.zone.handle } else { new.pz_handle };
+        let (zone, plan) = (Zone::find_in(self.adapter().handle, zone)?, self.plan.modified(mask, new)?);
+        let shape = |plan: &Plan| (plan.ties, plan.capacities(), plan.wakes_only_if_solicited());
+        let keeps_qp = Arc::ptr_eq(&zone, &self.zone) && shape(&plan) == shape(&self.plan);
+        let check_loses_no_receive = || {
+            let is_safe = keeps_qp || self.endpoint.status()?.receives == 0;
+            is_safe.then_some(()).ok_or(Failure::state(DAT_INVALID_STATE_EP_NOTREADY))
+        };
+        check_loses_no_receive()?;
+        let endpoint = if keeps_qp { self.endpoint.clone() } else { Arc::new(plan.build(&zone, handle)?) };
+        let modified =
+            Self { endpoint, zone, plan, capacities: plan.capacities(), notes: self.notes.clone() };
+        // Another thread may have posted while the QP was being made.
+        handles::replace(handle, modified, check_loses_no_receive)
     }
 
     /// The copy lasts until the endpoint is freed, or has another event with private data.

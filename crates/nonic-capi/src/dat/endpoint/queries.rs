@@ -69,15 +69,18 @@ control_calls!(
     /// Messages arrive in order, so an endpoint holds at most one of its SRQ's buffers. A watermark
     /// of one or more is therefore never passed, and needs no watching.
     pub fn set_watermark(handle: Handle, soft: c_int, hard: c_int) {
-        let mut ep = Ep::clone(&*handles::find(handle)?);
+        let ep = handles::find::<Ep>(handle)?;
         require(soft >= DAT_WATERMARK_INFINITE, 2)?;
         require(hard >= DAT_WATERMARK_INFINITE, 3)?;
         let is_kept = |mark| mark == DAT_WATERMARK_INFINITE || (mark > 0 && ep.plan.ties.srq != NULL_HANDLE);
         if !is_kept(soft) || !is_kept(hard) {
             return Err(MODEL_NOT_SUPPORTED);
         }
-        ep.plan.attributes.srq_soft_hw = soft;
-        handles::replace(handle, ep)
+        ep.exclusively(|present| {
+            let mut marked = present.clone();
+            marked.plan.attributes.srq_soft_hw = soft;
+            handles::replace(handle, marked, || Ok(()))
+        })
     }
 );
 

@@ -113,6 +113,43 @@ SCENARIO(a_request_is_handed_off_and_its_connection_duplicated)
 	EQUAL(ARRIVAL(front).conn_qual, QUALIFIER);
 }
 
+static _Atomic int modifications;
+
+/* Each change of depth makes a new QP. */
+static void *modify_until_refused(void *ep)
+{
+	DAT_EP_PARAM wanted = {0};
+	do
+		wanted.ep_attr.max_recv_dtos = 8 + modifications++ % 2;
+	while (dat_ep_modify(ep, DAT_EP_FIELD_EP_ATTR_MAX_RECV_DTOS, &wanted) == DAT_SUCCESS && modifications < 500);
+	return NULL;
+}
+
+SCENARIO(a_modify_loses_no_receive_or_connection_of_another_thread)
+{
+	open_adapter();
+	for (int round = 0; round < 40; round++) {
+		struct end end = new_end();
+		modifications = 0;
+		pthread_t modifier = start_thread(modify_until_refused, end.ep);
+		while (modifications < 2)
+			sched_yield();
+		if (round % 2) {
+			OK(dat_ep_post_recv(end.ep, 0, NULL, COOKIE(7), 0));
+			OK(pthread_join(modifier, NULL));
+			DAT_COUNT held, span;
+			OK(dat_ep_recv_query(end.ep, &held, &span));
+			EQUAL(held, 1);
+		} else {
+			OK(call(end, QUALIFIER, ""));
+			OK(pthread_join(modifier, NULL));
+			CHANGE(end.changes, NON_PEER_REJECTED);
+			EQUAL(state_of(end), DAT_EP_STATE_DISCONNECTED);
+		}
+		OK(dat_ep_free(end.ep));
+	}
+}
+
 SCENARIO(a_modified_endpoint_uses_its_new_evd)
 {
 	open_adapter();
