@@ -54,6 +54,10 @@ impl<C: Consumer> Notifier<C> {
     /// Gives the tag of a dispatcher that has fired. Any number of threads may wait.
     pub fn wait(&self, timeout: Option<Duration>) -> Result<C::Tag> {
         self.hub.check_not_inherited()?;
+        // A mere look is not a use: a proxy agent's must not make freeing the notifier fail.
+        if timeout == Some(Duration::ZERO) {
+            return self.update(|state| self.take(state)).unwrap_or_else(|| Err(hub::timed_out()));
+        }
         let began = Instant::now();
         self.state.lock().waiters += 1;
         let outcome = loop {

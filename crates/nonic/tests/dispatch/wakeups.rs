@@ -166,3 +166,15 @@ fn no_wake_up_is_lost_whenever_the_event_comes() {
         drop(go);
     });
 }
+
+#[test]
+fn a_look_at_a_notifier_is_not_a_use_of_it() {
+    let notifier = Notifier::new(&Host::new().hub, Trigger::Edge).unwrap();
+    std::thread::scope(|scope| {
+        let looker =
+            scope.spawn(|| (0..100_000).for_each(|_| assert_eq!(errno(notifier.wait(NOW)), Errno::TIMEDOUT)));
+        while !looker.is_finished() {
+            notifier.check_unused().unwrap();
+        }
+    });
+}
