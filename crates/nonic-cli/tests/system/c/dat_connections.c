@@ -1,5 +1,6 @@
 /* uDAPL's service points, connection requests and endpoint states. */
 #include "dat.h"
+#include <sched.h>
 
 static DAT_EVD_HANDLE arrivals;
 
