@@ -216,3 +216,21 @@ fn a_queue_pair_is_refused_if_its_completions_might_not_fit() {
     others.pop();
     deep.iter().for_each(|options| assert!(domain.queue_pair(options).is_ok()));
 }
+
+#[test]
+fn a_datagram_that_does_not_fit_its_receive_ends_the_receiver_until_a_reset() {
+    for (near, far, _) in each_link() {
+        let [(here, _sent), (there, received)] =
+            [&near, &far].map(|device| on(device, Transport::UnreliableDatagram));
+        let to = here.destination(&there.address().unwrap()).unwrap();
+        let deliver = |room| {
+            there.post_receive(far.domain().buffer(room).unwrap(), 0).unwrap();
+            here.post(Work::send(near.domain().buffer(200).unwrap()).to(&to)).unwrap();
+            completion(&received).result()
+        };
+        assert_eq!(kind(deliver(100)), ErrorKind::TooLong);
+        assert_eq!(ending(&received), ErrorKind::Broken);
+        there.reset().unwrap();
+        assert_eq!(deliver(200).unwrap(), 200);
+    }
+}
