@@ -15,6 +15,8 @@ const ASYNC_CAPACITY: u32 = 256;
 /// An RDMA device. A clone is another handle to the same one.
 ///
 /// Whatever is made from it keeps it open, so objects can be dropped in any order.
+///
+/// Opening one lets the user's other processes attach to this one: see [`DeviceOptions::no_ptracer`].
 #[derive(Clone)]
 pub struct Device(Arc<Opened>);
 
@@ -79,7 +81,7 @@ impl Device {
     }
 
     /// The dispatcher that gets the device's [`DeviceEvent`](crate::DeviceEvent)s, overflows among them.
-    pub fn async_dispatcher(&self) -> Dispatcher {
+    pub fn device_dispatcher(&self) -> Dispatcher {
         Dispatcher::wrap(self.hub().async_dispatcher().clone(), self)
     }
 
@@ -96,8 +98,9 @@ impl Device {
         Err(Refused::new(Error::new(ErrorKind::InUse, cause), self))
     }
 
-    /// Closes the device abruptly. Its connections and listeners end, and every thread and task that
-    /// waits on it gets [`Closed`](ErrorKind::Closed). Its objects can then only be dropped.
+    /// Closes the device abruptly. Its connections and listeners end, callers that were waiting are
+    /// rejected, and every thread and task that waits on it gets [`Closed`](ErrorKind::Closed). Its
+    /// objects can then only be dropped.
     pub fn abort(&self) {
         self.hub().close();
     }

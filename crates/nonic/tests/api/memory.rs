@@ -57,7 +57,7 @@ fn a_peer_cannot_reach_memory_that_has_been_taken_back() {
 #[test]
 fn a_forgotten_queue_pair_keeps_its_buffers_and_goes_on() {
     let device = Device::private().unwrap();
-    let (events, domain) = (device.dispatcher(Streams::COMPLETIONS, 4).unwrap(), device.domain());
+    let (events, domain) = (device.dispatcher(EventKinds::COMPLETIONS, 4).unwrap(), device.domain());
     let [here, there] = [(); 2].map(|()| domain.queue_pair(&QueuePairOptions::new(&events)).unwrap());
     here.connect_by_hand(&there.address().unwrap()).unwrap();
     there.connect_by_hand(&here.address().unwrap()).unwrap();
@@ -73,7 +73,7 @@ fn a_forgotten_queue_pair_keeps_its_buffers_and_goes_on() {
 fn objects_can_be_dropped_in_any_order() {
     let device = Device::private().unwrap();
     for turn in 0..16 {
-        let all = Streams::COMPLETIONS | Streams::CONNECTIONS | Streams::REQUESTS;
+        let all = EventKinds::COMPLETIONS | EventKinds::CONNECTIONS | EventKinds::REQUESTS;
         let (events, domain) = (device.dispatcher(all, 8).unwrap(), device.new_domain().unwrap());
         let (notifier, shared) = (device.notifier().unwrap(), domain.shared_receive_queue(4).unwrap());
         let options = QueuePairOptions::new(&events);
@@ -108,4 +108,20 @@ fn objects_can_be_dropped_in_any_order() {
         }
     }
     device.close().unwrap();
+}
+
+#[test]
+fn buffers_and_regions_lie_in_shared_pages() {
+    let domain = Device::private().unwrap().domain();
+    let (buffer, small) = (domain.buffer(1 << 20).unwrap(), domain.buffers(2, 8).unwrap());
+    let region = domain.region(8, Access::READ).unwrap();
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+    for address in [buffer.as_ptr().addr(), small[1].as_ptr().addr(), region.remote().address() as usize] {
+        let has_it = |line: &&str| {
+            let mut bounds = line.split(['-', ' ']).map(|bound| usize::from_str_radix(bound, 16).unwrap());
+            (bounds.next().unwrap()..bounds.next().unwrap()).contains(&address)
+        };
+        let mapping = maps.lines().find(has_it).unwrap();
+        assert!(mapping.contains(" rw-s ") && mapping.contains("memfd:nonic"), "{mapping}");
+    }
 }

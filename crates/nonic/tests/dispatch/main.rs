@@ -2,6 +2,8 @@
 
 mod allocation;
 mod connections;
+mod ptracer;
 mod queueing;
 mod support;
+mod unreliable;
 mod wakeups;

@@ -1,16 +1,19 @@
 //! A bounded queue of events, with a CQ behind it.
 
+mod bookings;
 mod completions;
 mod line;
 mod waiting;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use nonic_os::Errno;
 use nonic_os::biased::BiasedMutex;
+use nonic_os::sync::Mutex;
 
+use self::bookings::Bookings;
 use self::completions::Seat;
 use self::line::Line;
 pub use self::line::MOST_EVENTS;
@@ -34,6 +37,7 @@ pub struct Dispatcher<C: Consumer> {
     streams: Streams,
     tag: C::Tag,
     users: AtomicUsize,
+    bookings: Mutex<Bookings>,
     key: Key,
     hub: Arc<HubCore<C>>,
 }
@@ -84,7 +88,17 @@ impl<C: Consumer> Dispatcher<C> {
         }
         let state = State { line, seats: BTreeMap::new(), audience: Audience::new(&bell), is_closed: false };
         let (state, users) = (BiasedMutex::new(state), AtomicUsize::new(0));
-        let made = Arc::new(Self { state, cq, bell, streams, tag, users, key, hub: hub.clone() });
+        let made = Arc::new(Self {
+            state,
+            cq,
+            bell,
+            streams,
+            tag,
+            users,
+            bookings: Mutex::default(),
+            key,
+            hub: hub.clone(),
+        });
         hub.enrol(key, Member::Dispatcher(Arc::downgrade(&made))).map(|()| made)
     }
 
@@ -135,12 +149,13 @@ impl<C: Consumer> Dispatcher<C> {
         })
     }
 
-    /// Wakes its waiter with `SHUTDOWN`, and refuses every later call.
+    /// Wakes its waiter with `SHUTDOWN`, rejects its connection requests, and refuses every later call.
     pub fn close(&self) {
-        _ = self.try_update(|state| {
+        let unanswered = self.try_update(|state| {
             state.is_closed = true;
-            Ok(())
+            Ok(state.line.take_requests())
         });
+        drop(unanswered);
     }
 
     /// Gives `BUSY` while an endpoint, a service point or a waiter uses it. Dropping it anyway is safe.
@@ -152,10 +167,14 @@ impl<C: Consumer> Dispatcher<C> {
         self.state.lock().audience.check_no_waiter()
     }
 
-    /// Gives the event back if there is no room for it.
+    /// Gives the event back if there is no room for it, or nobody can take it any more.
     pub(super) fn deliver(&self, event: Event<C>) -> Option<Event<C>> {
         let is_async = matches!(event, Event::Async { .. } | Event::Overflow(_));
+        let mut has_overflowed = false;
         let refused = self.update(|state| {
+            if state.is_closed {
+                return Some(event);
+            }
             if matches!(event, Event::Connection { .. }) {
                 // What completed before the connection ended is to be seen first.
                 self.gather(state, usize::MAX);
@@ -163,12 +182,16 @@ impl<C: Consumer> Dispatcher<C> {
             if !state.line.has_room() {
                 // An overflow event could not be delivered here either, so the line keeps one in hand.
                 state.line.owes_overflow |= is_async;
+                has_overflowed = !is_async;
                 return Some(event);
             }
             state.line.push(event);
             None
         });
-        refused.inspect(|_| _ = (!is_async).then(|| self.overflow()))
+        if has_overflowed {
+            self.overflow();
+        }
+        refused
     }
 
     fn overflow(&self) -> Error {
@@ -227,6 +250,7 @@ impl<C: Consumer> Drop for Dispatcher<C> {
 pub(super) struct Tie<C: Consumer> {
     dispatcher: Arc<Dispatcher<C>>,
     is_held: std::sync::atomic::AtomicBool,
+    booked_queue: OnceLock<Key>,
 }
 
 impl<C: Consumer> Tie<C> {
@@ -237,11 +261,19 @@ impl<C: Consumer> Tie<C> {
             return Err(Error::invalid(format!("the dispatcher was not made to carry {name}")));
         }
         dispatcher.users.fetch_add(1, Ordering::Relaxed);
-        Ok(Self { dispatcher: dispatcher.clone(), is_held: true.into() })
+        Ok(Self { dispatcher: dispatcher.clone(), is_held: true.into(), booked_queue: OnceLock::new() })
+    }
+
+    /// Keeps room in the CQ for the completions of the one work queue that this ties to it.
+    pub fn book(&self, queue: Key, entries: u32) -> Result<()> {
+        self.dispatcher.bookings.lock().book(queue, entries).map(|()| _ = self.booked_queue.set(queue))
     }
 
     pub fn release(&self) {
         if self.is_held.swap(false, Ordering::Relaxed) {
+            if let Some(queue) = self.booked_queue.get().filter(|_| !self.hub.is_inherited()) {
+                self.dispatcher.bookings.lock().cancel(*queue);
+            }
             self.dispatcher.users.fetch_sub(1, Ordering::Relaxed);
         }
     }

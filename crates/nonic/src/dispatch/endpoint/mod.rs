@@ -20,6 +20,7 @@ use super::ledger::{self, Ledger, Ticket, Tickets};
 use super::shared_queue::SharedQueue;
 use crate::cm::api::DATAGRAM_QKEY;
 use crate::error::{Error, Result};
+use crate::limits;
 use crate::verbs::context::{Cookie, Pd};
 use crate::verbs::cq::{Cq, CqOptions};
 use crate::verbs::qp::attributes::{self, Attributes, Change, State};
@@ -59,11 +60,13 @@ pub(super) struct EndpointCore<C: Consumer> {
     pub ledger: Arc<Ledger<C>>,
     /// A copy of what the link's phase implies, for the data path.
     takes_sends: AtomicBool,
+    /// Receives wait for the link meanwhile.
+    is_resetting: AtomicBool,
     link: Mutex<Link>,
     receives: Option<Tie<C>>,
     sends: Option<Tie<C>>,
     connection: Option<Tie<C>>,
-    hub: Arc<HubCore<C>>,
+    pub hub: Arc<HubCore<C>>,
 }
 
 type Posted<C> = std::result::Result<(), Refused<<C as Consumer>::Cookie>>;
@@ -97,6 +100,13 @@ impl<C: Consumer> Endpoint<C> {
         };
         let qp = Qp::new(pd, qp_options)?;
         let granted = qp.options().capacities;
+        // A shared queue may be resized, so it counts as the deepest that it could become.
+        let (receive_queue, receive_depth) = match options.shared_queue {
+            Some(shared) => (shared.key, limits::QUEUE_DEPTH),
+            None => (hub.core.new_key(), granted.receives),
+        };
+        sends.iter().try_for_each(|tie| tie.book(key, granted.sends))?;
+        receives.iter().try_for_each(|tie| tie.book(receive_queue, receive_depth))?;
         let ledger = Arc::new(Ledger {
             endpoint: key,
             tag: options.tag,
@@ -105,8 +115,10 @@ impl<C: Consumer> Endpoint<C> {
             shared: options.shared_queue.cloned(),
         });
         ledger.shared.iter().for_each(|shared| _ = shared.endpoints.fetch_add(1, Ordering::Relaxed));
-        let (takes_sends, link, hub) = (false.into(), Mutex::default(), hub.core.clone());
-        let core = EndpointCore { qp, ledger, takes_sends, link, receives, sends, connection, hub };
+        let (takes_sends, is_resetting, link, hub) =
+            (false.into(), false.into(), Mutex::default(), hub.core.clone());
+        let core =
+            EndpointCore { qp, ledger, takes_sends, is_resetting, link, receives, sends, connection, hub };
         let made = Self(Arc::new(core));
         let core = &made.0;
         core.completers().for_each(|dispatcher| dispatcher.seat(core.qp.number(), &core.ledger));
@@ -150,6 +162,11 @@ impl<C: Consumer> Endpoint<C> {
             return Err(Refused { error, returned: cookie });
         }
         let mut tickets = core.ledger.receives.lock();
+        while core.is_resetting.load(Ordering::Acquire) {
+            drop(tickets);
+            drop(core.link.lock());
+            tickets = core.ledger.receives.lock();
+        }
         let is_full = tickets.len() >= core.qp.options().capacities.receives as usize;
         let posted = if is_full && core.ledger.shared.is_none() {
             Err(Error::new(Errno::NOMEM, "the receive queue is full: dequeue its completions first"))
@@ -170,7 +187,11 @@ impl<C: Consumer> EndpointCore<C> {
     /// As for [`Endpoint::post_send`].
     #[inline]
     unsafe fn try_send(&self, request: &SendRequest, cookie: C::Cookie) -> Posted<C> {
-        let mut batch = match self.check_takes_sends().and_then(|()| self.qp.sends()) {
+        let opened = self
+            .check_has(&self.sends, "the endpoint has no dispatcher for sends")
+            .and_then(|()| self.qp.sends());
+        // The phase is looked at with the queue locked, so that a reset cannot come in between.
+        let mut batch = match opened.and_then(|batch| self.check_takes_sends().map(|()| batch)) {
             Ok(batch) => batch,
             Err(error) => return Err(Refused { error, returned: cookie }),
         };
@@ -198,7 +219,6 @@ impl<C: Consumer> EndpointCore<C> {
 
     #[inline]
     fn check_takes_sends(&self) -> Result<()> {
-        self.check_has(&self.sends, "the endpoint has no dispatcher for sends")?;
         if self.takes_sends.load(Ordering::Relaxed) {
             Ok(())
         } else {

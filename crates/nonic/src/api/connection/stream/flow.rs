@@ -2,7 +2,7 @@
 //!
 //! Data travels in plain sends, and each uses one credit. A reader gives credits back half a window
 //! at a time, in an empty send with an immediate, and the end of the stream is another such. So no
-//! more than a window of data, two grants and one end are ever unread, and a receive is always posted.
+//! more data than there are credits, two grants and one end are ever unread, and a receive is always posted.
 
 use std::collections::VecDeque;
 use std::task::{Context, Poll, Waker, ready};
@@ -11,7 +11,7 @@ use crate::api::completion::{Completion, Operation};
 use crate::api::connection::Wait;
 use crate::api::connection::options::EVENTS;
 use crate::api::device::Device;
-use crate::api::dispatcher::{Dispatcher, Streams};
+use crate::api::dispatcher::{Dispatcher, EventKinds};
 use crate::api::error::{Error, ErrorKind, Result};
 use crate::api::event::Event;
 use crate::api::memory::Buffer;
@@ -21,7 +21,9 @@ use crate::api::work::Work;
 const CHUNK_BYTES: usize = 16 << 10;
 const WINDOW: usize = 64;
 const GRANT: usize = WINDOW / 2;
-const RECEIVES: usize = WINDOW + 3;
+/// A whole window is left even while the reader owes all but one credit of a grant.
+const CREDITS: usize = WINDOW + GRANT - 1;
+const RECEIVES: usize = CREDITS + CREDITS / GRANT + 1;
 /// How many grants may be outstanding, and one for the end.
 const SIGNALS: usize = 5;
 
@@ -64,7 +66,7 @@ struct Outbound {
 
 impl Flow {
     pub fn new(device: &Device) -> Result<Self> {
-        let dispatcher = device.dispatcher(Streams::COMPLETIONS | Streams::CONNECTIONS, EVENTS)?;
+        let dispatcher = device.dispatcher(EventKinds::COMPLETIONS | EventKinds::CONNECTIONS, EVENTS)?;
         let (domain, options) = (device.domain(), QueuePairOptions::new(&dispatcher));
         let options = options.send_depth((WINDOW + SIGNALS) as u32).receive_depth(RECEIVES as u32);
         let queue_pair = domain.queue_pair(&options)?;
@@ -80,7 +82,7 @@ impl Flow {
             inbound: Inbound::default(),
             outbound: Outbound {
                 idle_chunks,
-                credits: WINDOW,
+                credits: CREDITS,
                 loss: None,
                 is_finished: false,
                 is_end_outstanding: false,
