@@ -33,7 +33,8 @@ pub fn run(arguments: &[&str]) -> Result<()> {
         ["serve", "connection", address] => answer(accept(address)?),
         ["call", "queue-pair", address, ..] => {
             let mut end = Polled::new()?.connect(address)?;
-            measure(rounds, || end.ask())
+            end.post()?;
+            measure(rounds, || end.ask_again())
         }
         ["call", "connection", address, ..] => {
             let mut connection = Device::open()?.connect(address)?;
@@ -120,9 +121,11 @@ impl Polled {
         }
     }
 
-    fn ask(&mut self) -> Result<()> {
-        self.send()?;
-        Ok(self.queue_pair.post_receive(spin(&self.receives)?.into_buffer(), 0)?)
+    /// It ends with the post, so that the clock is read while the message is on its way.
+    fn ask_again(&mut self) -> Result<()> {
+        self.await_send()?;
+        self.queue_pair.post_receive(spin(&self.receives)?.into_buffer(), 0)?;
+        self.post()
     }
 
     fn answer(mut self) -> Result<()> {
@@ -131,13 +134,20 @@ impl Polled {
                 Err(error) if error.kind() == ErrorKind::Disconnected => return Ok(()),
                 received => received?,
             };
-            self.send()?;
             self.queue_pair.post_receive(received.into_buffer(), 0)?;
+            self.post()?;
+            match self.await_send() {
+                Err(error) if error.kind() == ErrorKind::Disconnected => return Ok(()),
+                sent => sent?,
+            }
         }
     }
 
-    fn send(&mut self) -> Result<()> {
-        self.queue_pair.post(Work::send(self.outgoing.take().ok_or("an earlier send failed")?))?;
+    fn post(&mut self) -> Result<()> {
+        Ok(self.queue_pair.post(Work::send(self.outgoing.take().ok_or("an earlier send failed")?))?)
+    }
+
+    fn await_send(&mut self) -> nonic::Result<()> {
         self.outgoing = Some(spin(&self.sends)?.into_buffer());
         Ok(())
     }

@@ -4,7 +4,7 @@ use super::error::{Error, Result};
 use super::memory::Buffer;
 use super::{Id, Safe, debug_by};
 use crate::raw::dispatch::Completed;
-use crate::raw::{self, Opcode, Status, Tag};
+use crate::raw::{self, Opcode, Qpn, Status, Tag};
 
 /// What a request owns while it is posted.
 pub(super) struct Posted {
@@ -38,19 +38,24 @@ pub enum Operation {
 pub struct Completion {
     queue_pair: Id,
     posted: Posted,
-    raw: raw::Completion,
+    status: Status,
+    opcode: Opcode,
+    length: u32,
+    tag: Option<Tag>,
+    source: Qpn,
 }
 
 impl Completion {
-    #[inline]
-    pub(super) fn new(Completed { endpoint, cookie: mut posted, mut completion }: Completed<Safe>) -> Self {
-        completion.length = completion.length.saturating_sub(posted.header);
-        match completion.opcode {
-            Opcode::Receive => posted.buffer.clamp_len(completion.length),
+    #[inline(always)]
+    pub(super) fn new(Completed { endpoint, cookie: mut posted, completion }: Completed<Safe>) -> Self {
+        let raw::Completion { status, opcode, tag, source, .. } = completion;
+        let length = completion.length.saturating_sub(posted.header);
+        match opcode {
+            Opcode::Receive => posted.buffer.clamp_len(length),
             Opcode::ReceiveWrite => posted.buffer.clamp_len(0),
             _ => {}
         }
-        Self { queue_pair: endpoint, posted, raw: completion }
+        Self { queue_pair: endpoint, posted, status, opcode, length, tag, source }
     }
 
     /// The queue pair that did it.
@@ -68,7 +73,7 @@ impl Completion {
     /// What it was.
     #[inline]
     pub fn operation(&self) -> Operation {
-        match self.raw.opcode {
+        match self.opcode {
             Opcode::Write => Operation::Write,
             Opcode::Read => Operation::Read,
             Opcode::FetchAdd => Operation::FetchAdd,
@@ -82,8 +87,8 @@ impl Completion {
     /// How many bytes it moved, or why it failed. A failure ends a connected queue pair's connection.
     #[inline]
     pub fn result(&self) -> Result<usize> {
-        match self.raw.status {
-            Status::Success => Ok(self.raw.length as usize),
+        match self.status {
+            Status::Success => Ok(self.length as usize),
             status => Err(Error::of_status(status)),
         }
     }
@@ -91,7 +96,7 @@ impl Completion {
     /// The number that the peer's send or write carried.
     #[inline]
     pub fn immediate(&self) -> Option<u32> {
-        match self.raw.tag? {
+        match self.tag? {
             Tag::Immediate(immediate) => Some(u32::from_be_bytes(immediate.0)),
             Tag::Invalidate(_) => None,
         }
@@ -99,7 +104,7 @@ impl Completion {
 
     /// For a datagram that was received, the number of the queue pair that sent it.
     pub fn source(&self) -> Option<u32> {
-        (self.posted.header > 0 && self.raw.status == Status::Success).then(|| self.raw.source.get())
+        (self.posted.header > 0 && self.status == Status::Success).then(|| self.source.get())
     }
 
     /// A look at the buffer.

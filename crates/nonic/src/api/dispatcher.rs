@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use super::completion::Completion;
 use super::device::Device;
 use super::error::Result;
 use super::event::Event;
@@ -77,9 +78,11 @@ impl Dispatcher {
     }
 
     /// Takes the oldest event, if there is one. Calling this in a loop gives the least latency.
-    #[inline]
     pub fn dequeue(&self) -> Result<Option<Event>> {
-        Ok(self.raw.dequeue()?.and_then(|event| Event::new(event, &self.device)))
+        self.raw.dequeue_with(
+            |completed| Ok(completed.map(|completed| Event::Completion(Completion::new(completed)))),
+            |event| Ok(event?.and_then(|event| Event::new(event, &self.device))),
+        )
     }
 
     /// Waits for an event, for ever if there is no time-out.

@@ -51,7 +51,7 @@ pub enum Event<C: Consumer> {
 pub struct Completed<C: Consumer> {
     pub endpoint: C::Tag,
     pub cookie: C::Cookie,
-    /// Its `id` means nothing to the user.
+    /// Its `id` means nothing to the user, and of a datagram's address it has only the `source`.
     pub completion: Completion,
 }
 

@@ -39,7 +39,7 @@ pub(super) struct Ticket<Cookie> {
 }
 
 impl<C: Consumer> Ledger<C> {
-    #[inline]
+    #[inline(always)]
     pub fn redeem(&self, id: u64) -> Option<Ticket<C::Cookie>> {
         if !is_receive(id) {
             return self.sends.lock().redeem(id >> 1);
@@ -82,14 +82,21 @@ impl<T> Tickets<T> {
     }
 
     /// A completion that has gone missing must not keep the later ones from their tickets.
-    #[inline]
+    #[inline(always)]
     fn redeem(&mut self, number: u64) -> Option<T> {
-        let mut ticket = None;
-        while self.oldest <= number {
-            ticket = Some(self.line.pop_front()?);
+        if self.oldest != number {
+            self.skip_to(number)?;
+        }
+        self.line.pop_front().inspect(|_| self.oldest += 1)
+    }
+
+    #[cold]
+    fn skip_to(&mut self, number: u64) -> Option<()> {
+        while self.oldest < number {
+            self.line.pop_front()?;
             self.oldest += 1;
         }
-        ticket
+        (self.oldest == number).then_some(())
     }
 
     pub fn take_all(&mut self) -> VecDeque<T> {

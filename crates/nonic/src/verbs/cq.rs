@@ -100,7 +100,7 @@ impl Cq {
     }
 
     /// Does the device's pending work for this CQ, then hands over at most `max` completions.
-    #[inline]
+    #[inline(always)]
     pub fn poll(&self, max: usize, mut take: impl FnMut(&Completion)) -> Result<usize> {
         let core = &*self.core;
         core.poller.node().check_not_inherited()?;
@@ -256,7 +256,7 @@ impl Queue {
     }
 
     /// Returns whether there was one.
-    #[inline]
+    #[inline(always)]
     fn retire_oldest(&mut self, take: impl FnOnce(&Completion)) -> bool {
         let Some(entry) = self.entries.front() else { return false };
         if let Some((Seat(seat), count)) = entry.frees {

@@ -8,7 +8,7 @@ use super::{Dispatcher, State};
 use crate::dispatch::event::{Completed, Consumer};
 use crate::dispatch::ledger::Ledger;
 use crate::dispatch::pump::Chore;
-use crate::verbs::completion::{Completion, Status};
+use crate::verbs::completion::{Completion, Opcode, Status};
 use crate::verbs::cq::Cq;
 
 /// An endpoint whose requests complete here.
@@ -59,7 +59,7 @@ impl<C: Consumer> Dispatcher<C> {
     }
 
     /// Moves completions into the line until that has `wanted` events.
-    #[inline]
+    #[inline(never)]
     pub(super) fn gather(&self, state: &mut State<C>, wanted: usize) {
         while state.line.len() < wanted
             && let Some(completed) = self.next_completion(state)
@@ -68,20 +68,32 @@ impl<C: Consumer> Dispatcher<C> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn next_completion(&self, state: &mut State<C>) -> Option<Completed<C>> {
         let cq = self.cq.as_ref()?;
         loop {
-            let mut polled = None;
-            _ = cq.poll(1, |completion| polled = Some(*completion));
-            if let Some(completed) = self.resolve(state, polled?) {
+            let mut polled = Completion::new(0, Status::Success, Opcode::Send, Qpn::default());
+            // The entry has just been written field by field, and a wider load would wait for every earlier store.
+            let count = cq.poll(
+                1,
+                #[inline(always)]
+                |entry| {
+                    (polled.id, polled.status, polled.opcode) = (entry.id, entry.status, entry.opcode);
+                    (polled.qpn, polled.length, polled.source) = (entry.qpn, entry.length, entry.source);
+                    if entry.tag.is_some() {
+                        polled.tag = entry.tag;
+                    }
+                },
+            );
+            count.ok().filter(|count| *count > 0)?;
+            if let Some(completed) = self.resolve(state, polled) {
                 return Some(completed);
             }
         }
     }
 
     /// Gives none for a completion that is suppressed, held, or of an endpoint that is going.
-    #[inline]
+    #[inline(always)]
     fn resolve(&self, state: &mut State<C>, completion: Completion) -> Option<Completed<C>> {
         let Seat { ledger, premature } = state.seats.get_mut(&completion.qpn.get())?;
         let ticket = ledger.redeem(completion.id)?;

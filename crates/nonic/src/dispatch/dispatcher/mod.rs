@@ -6,7 +6,7 @@ mod line;
 mod waiting;
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use nonic_os::Errno;
@@ -18,7 +18,7 @@ use self::completions::Seat;
 use self::line::Line;
 pub use self::line::MOST_EVENTS;
 use self::waiting::Audience;
-use super::event::{Consumer, Event, Refused, Streams};
+use super::event::{Completed, Consumer, Event, Refused, Streams};
 use super::hub::{self, Hub, HubCore, Key, Member};
 use super::notifier::Notifier;
 use crate::error::{Error, Result, require};
@@ -37,6 +37,7 @@ pub struct Dispatcher<C: Consumer> {
     streams: Streams,
     tag: C::Tag,
     users: AtomicUsize,
+    was_woken_soon: AtomicBool,
     bookings: Mutex<Bookings>,
     key: Key,
     hub: Arc<HubCore<C>>,
@@ -95,6 +96,7 @@ impl<C: Consumer> Dispatcher<C> {
             streams,
             tag,
             users,
+            was_woken_soon: false.into(),
             bookings: Mutex::default(),
             key,
             hub: hub.clone(),
@@ -110,8 +112,25 @@ impl<C: Consumer> Dispatcher<C> {
         &self.tag
     }
 
+    /// Like `dequeue`, but a completion goes straight from the CQ to `completed`. Moving it from one
+    /// enum to the next would cost as much as the rest of the poll.
+    #[inline(always)]
+    pub fn dequeue_with<R>(
+        &self,
+        completed: impl FnOnce(Option<Completed<C>>) -> R,
+        in_general: impl FnOnce(Result<Option<Event<C>>>) -> R,
+    ) -> R {
+        if !self.hub.is_inherited() {
+            let mut state = self.state.lock();
+            if state.line.is_empty() && state.audience.is_absent() && !state.is_closed {
+                return completed(self.next_completion(&mut state));
+            }
+        }
+        in_general(self.dequeue())
+    }
+
     /// Takes the oldest event, if there is one. It is refused while a thread is waiting.
-    #[inline]
+    #[inline(never)]
     pub fn dequeue(&self) -> Result<Option<Event<C>>> {
         self.try_update(|state| {
             state.audience.check_no_waiter()?;
@@ -249,7 +268,7 @@ impl<C: Consumer> Drop for Dispatcher<C> {
 /// A dispatcher that counts as in use until this is released or dropped.
 pub(super) struct Tie<C: Consumer> {
     dispatcher: Arc<Dispatcher<C>>,
-    is_held: std::sync::atomic::AtomicBool,
+    is_held: AtomicBool,
     booked_queue: OnceLock<Key>,
 }
 

@@ -5,6 +5,7 @@
 //! the dispatcher's lock, so an event is seen by that poll or else rings the bell.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
@@ -22,6 +23,9 @@ use crate::verbs::cq::Arm;
 
 /// A reply often comes sooner than a thread could sleep and wake.
 const SPIN: Duration = Duration::from_micros(100);
+/// Where waking takes longer than the spin, two peers would send each other to sleep for ever.
+/// So a sleep that was over this soon makes the next spin as long.
+const LONG_SPIN: Duration = Duration::from_micros(500);
 const POLLS_BETWEEN_CLOCKS: u32 = 32;
 
 pub struct Audience<C: Consumer> {
@@ -73,9 +77,11 @@ impl<C: Consumer> Dispatcher<C> {
 
     fn linger(&self, threshold: usize, timeout: Duration) -> Result<Taken<C>> {
         let began = Instant::now();
-        while self.cq.is_some() && began.elapsed() < SPIN.min(timeout) {
+        let spin = if self.was_woken_soon.load(Relaxed) { LONG_SPIN } else { SPIN };
+        while self.cq.is_some() && began.elapsed() < spin.min(timeout) {
             for _ in 0..POLLS_BETWEEN_CLOCKS {
                 if let Some(outcome) = self.update(|state| self.look(state, threshold, false)) {
+                    self.was_woken_soon.store(false, Relaxed);
                     return outcome;
                 }
             }
@@ -88,10 +94,11 @@ impl<C: Consumer> Dispatcher<C> {
                 state.audience.waiter.iter_mut().for_each(|waiter| waiter.is_asleep = true);
                 self.look(state, threshold, left.is_zero())
             });
-            match outcome {
-                Some(outcome) => return outcome,
-                None => nonic_os::await_readable(self.bell.events(), left),
-            };
+            if let Some(outcome) = outcome {
+                self.was_woken_soon.store(outcome.is_ok() && began.elapsed() < LONG_SPIN, Relaxed);
+                return outcome;
+            }
+            nonic_os::await_readable(self.bell.events(), left);
         }
     }
 
@@ -267,6 +274,11 @@ impl<C: Consumer> Audience<C> {
     #[inline]
     pub fn is_present(&self) -> bool {
         self.is_watched_by_hub || self.waiter.as_ref().is_some_and(|waiter| waiter.is_asleep)
+    }
+
+    #[inline]
+    pub fn is_absent(&self) -> bool {
+        !self.is_watched_by_hub && self.waiter.is_none()
     }
 
     pub fn threshold(&self) -> usize {

@@ -141,14 +141,13 @@ impl<C: Consumer> Endpoint<C> {
     /// # Safety
     ///
     /// If the request is inline, its SGEs name readable memory.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn post_send(&self, request: &SendRequest, cookie: C::Cookie) -> Posted<C> {
         // SAFETY: the caller's promise is the same, both times.
         unsafe {
             match self.0.try_send(request, cookie) {
                 Err(Refused { error, returned }) if error.errno() == Errno::NOMEM => {
-                    self.0.retire_suppressed();
-                    self.0.try_send(request, returned)
+                    self.0.send_after_retiring(*request, returned)
                 }
                 outcome => outcome,
             }
@@ -185,7 +184,7 @@ impl<C: Consumer> EndpointCore<C> {
     /// # Safety
     ///
     /// As for [`Endpoint::post_send`].
-    #[inline]
+    #[inline(always)]
     unsafe fn try_send(&self, request: &SendRequest, cookie: C::Cookie) -> Posted<C> {
         let opened = self
             .check_has(&self.sends, "the endpoint has no dispatcher for sends")
@@ -211,10 +210,16 @@ impl<C: Consumer> EndpointCore<C> {
     }
 
     /// A user who suppresses every completion has no reason to poll, but slots come back only so.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Endpoint::post_send`].
     #[cold]
-    fn retire_suppressed(&self) {
+    unsafe fn send_after_retiring(&self, request: SendRequest, cookie: C::Cookie) -> Posted<C> {
         let is_suppressed = self.ledger.sends.lock().oldest().is_some_and(|ticket| !ticket.is_signaled);
         self.sends.iter().filter(|_| is_suppressed).for_each(|dispatcher| dispatcher.gather_all());
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.try_send(&request, cookie) }
     }
 
     #[inline]
