@@ -23,7 +23,7 @@ impl Counts {
     }
 
     pub fn has_any(&self, range: Range<usize>) -> bool {
-        self.at(range.start) > 0 || self.0.range(range).next().is_some_and(|(_, count)| *count > 0)
+        self.at(range.start) > 0 || self.0.range(range).any(|(_, count)| *count > 0)
     }
 
     pub fn is_empty(&self) -> bool {
