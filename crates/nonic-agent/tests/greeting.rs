@@ -67,11 +67,9 @@ fn an_agent_with_no_version_in_common_is_explained() {
     let error = Client::join(&fabric, &Blueprint::default(), arena().as_fd(), None).err().unwrap();
     agent.join().unwrap();
     assert_eq!(error.errno(), Errno::PROTONOSUPPORT);
-    assert!(
-        error
-            .to_string()
-            .starts_with("the fabric's agent speaks versions 3 to 7 and this nonic speaks 2 to 2")
-    );
+    let [theirs, ours] = [FUTURE, OURS].map(|side| format!("{} to {}", side.lowest, side.highest));
+    let cause = format!("the fabric's agent speaks versions {theirs} and this nonic speaks {ours}:");
+    assert!(error.to_string().starts_with(&cause), "{error}");
 }
 
 #[test]
