@@ -117,7 +117,7 @@ impl Client {
 }
 
 /// The last part of `argv[0]`. The kernel's name for a process keeps only 15 bytes of it.
-fn program_name() -> String {
+pub fn program_name() -> String {
     let path = PathBuf::from(std::env::args_os().next().unwrap_or_default());
     path.file_name().unwrap_or_default().to_string_lossy().chars().take(48).collect()
 }

@@ -11,6 +11,7 @@ mod abi;
 mod entry;
 mod cm;
 mod dat;
+mod exit;
 mod handles;
 mod helpers;
 mod paths;

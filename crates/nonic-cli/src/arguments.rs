@@ -132,6 +132,12 @@ pub struct Flags {
     /// Leave Yama's ptrace restriction as it is [env: NONIC_NO_PTRACER]
     #[arg(long, global = true, value_name = "1|0", num_args = 0..=1, require_equals = true, default_missing_value = "1")]
     no_ptracer: Option<Switch>,
+    /// Do not explain errors on standard error [env: NONIC_QUIET]
+    #[arg(long, global = true, value_name = "1|0", num_args = 0..=1, require_equals = true, default_missing_value = "1")]
+    quiet: Option<Switch>,
+    /// Report what works here by luck and would fail on an adapter; =fail exits at the first [env: NONIC_STRICT]
+    #[arg(long, global = true, value_name = "report|fail|off", num_args = 0..=1, require_equals = true, default_missing_value = "report")]
+    strict: Option<settings::Strictness>,
 }
 
 /// A variable's name and value.
@@ -152,6 +158,8 @@ impl Flags {
         settings.zero_copy = chosen(variable::ZERO_COPY, &self.zero_copy)?.unwrap_or_default();
         settings.two_copy = chosen(variable::TWO_COPY, &self.two_copy)?.unwrap_or_default();
         settings.no_ptracer = chosen(variable::NO_PTRACER, &self.no_ptracer)?.unwrap_or_default();
+        settings.quiet = chosen(variable::QUIET, &self.quiet)?.unwrap_or_default();
+        settings.strict = chosen(variable::STRICT, &self.strict)?.unwrap_or_default();
         fabric::check_possible(&settings).map_err(|error| Failure::Usage(error.to_string()))?;
         Ok(settings)
     }
@@ -171,6 +179,8 @@ impl Flags {
             choose(variable::ZERO_COPY, &self.zero_copy)?,
             choose(variable::TWO_COPY, &self.two_copy)?,
             choose(variable::NO_PTRACER, &self.no_ptracer)?,
+            choose(variable::QUIET, &self.quiet)?,
+            choose(variable::STRICT, &self.strict)?,
         ];
         Ok(choices.into_iter().flatten().collect())
     }

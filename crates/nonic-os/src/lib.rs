@@ -44,7 +44,7 @@ use rustix::event::{PollFd, PollFlags};
 pub use rustix::io::Errno;
 pub use rustix::param::page_size;
 
-pub use self::complaint::complain;
+pub use self::complaint::{complain, write_line};
 pub use self::cpu::{prepare_to_write, this_thread};
 
 /// The error of the libc call that just failed on this thread.

@@ -25,6 +25,14 @@ impl Published {
         (version % 2 == 1 && self.version.load(Relaxed) == version).then_some(words)
     }
 
+    /// The last record, even if it has been withdrawn. It may be mixed with one that is being written.
+    pub fn read_last(&self) -> Option<[u64; WORDS]> {
+        let version = self.version.load(Acquire);
+        let words = self.words.each_ref().map(|word| word.load(Relaxed));
+        fence(Acquire);
+        (version != 0 && self.version.load(Relaxed) == version).then_some(words)
+    }
+
     /// A change to the last word alone is made in place, so that the record is never absent.
     pub fn write(&self, words: [u64; WORDS]) {
         if self.read().is_some_and(|old| old[..WORDS - 1] == words[..WORDS - 1]) {

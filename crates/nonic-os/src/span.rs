@@ -143,6 +143,16 @@ impl<'a> Span<'a> {
     }
 }
 
+/// As [`Span::is_mapped`], for addresses that nobody vouches for.
+pub fn is_mapped(addresses: std::ops::Range<usize>) -> bool {
+    Span {
+        base: std::ptr::without_provenance_mut(addresses.start),
+        len: addresses.len(),
+        memory: PhantomData,
+    }
+    .is_mapped()
+}
+
 /// The C library's short copies use masked stores, which stall the load that follows.
 ///
 /// # Safety

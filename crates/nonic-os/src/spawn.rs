@@ -193,3 +193,16 @@ pub(crate) fn with_signals_blocked<T>(work: impl FnOnce() -> T) -> T {
         result
     }
 }
+
+/// Ends the process at once, from any thread and under any lock of ours. What it has printed is not lost.
+pub fn end_process(status: i32) -> ! {
+    unsafe extern "C" {
+        static stdout: *mut libc::FILE;
+    }
+    let _no_cancel = crate::cancel::NoCancel::begin();
+    // SAFETY: the C library keeps its standard output valid, and neither call has any other condition.
+    unsafe {
+        libc::fflush(stdout);
+        libc::_exit(status)
+    }
+}

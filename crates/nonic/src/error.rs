@@ -1,6 +1,7 @@
 //! Why a call was refused.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 
 use nonic_agent::JoinError;
 use nonic_agent::messages::Refusal;
@@ -35,6 +36,11 @@ impl Error {
         self.errno
     }
 
+    /// The one that this thread last turned into an errno.
+    pub fn take_last() -> Option<Self> {
+        LAST.try_with(Cell::take).ok().flatten()
+    }
+
     pub(crate) fn into_cause(self) -> Cow<'static, str> {
         self.cause
     }
@@ -44,6 +50,25 @@ impl Error {
 #[inline]
 pub(crate) fn require(holds: bool, cause: &'static str) -> Result<()> {
     if holds { Ok(()) } else { Err(Error::invalid(cause)) }
+}
+
+/// Refuses with EINVAL a value that is past the device's limit for it.
+pub(crate) fn at_most<T: PartialOrd + std::fmt::Display>(name: &str, value: T, most: T) -> Result<()> {
+    if value <= most {
+        Ok(())
+    } else {
+        Err(Error::invalid(format!("{name} is {value}, and the device allows at most {most}")))
+    }
+}
+
+/// Refuses with EINVAL a request that has more `things` than the queue was made for.
+#[inline(always)]
+pub(crate) fn within_queue(things: &str, count: u64, limit: &str, most: u32) -> Result<()> {
+    #[cold]
+    fn refuse(things: &str, count: u64, limit: &str, most: u32) -> Error {
+        Error::invalid(format!("the request has {count} {things}, and the queue's {limit} is {most}"))
+    }
+    if count <= most.into() { Ok(()) } else { Err(refuse(things, count, limit, most)) }
 }
 
 impl From<Refusal> for Error {
@@ -64,8 +89,16 @@ impl From<JoinError> for Error {
     }
 }
 
+thread_local! {
+    static LAST: Cell<Option<Error>> = const { Cell::new(None) };
+}
+
+/// An errno has no room for the cause, so that waits for [`Error::take_last`].
 impl From<Error> for Errno {
+    #[cold]
     fn from(error: Error) -> Self {
-        error.errno
+        let errno = error.errno;
+        _ = LAST.try_with(|last| last.set(Some(error)));
+        errno
     }
 }

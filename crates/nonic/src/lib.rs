@@ -39,6 +39,7 @@ mod api;
 mod cm;
 mod dispatch;
 mod error;
+mod explain;
 mod fabric;
 mod host;
 mod limits;
@@ -46,6 +47,7 @@ mod link;
 mod node;
 #[doc(hidden)]
 pub mod settings;
+mod strict;
 mod verbs;
 mod wire;
 
@@ -86,6 +88,7 @@ pub mod raw {
     };
 
     pub use crate::error::{Error, Result};
+    pub use crate::explain::{Explanation, explain_call, words};
     pub use crate::node::{Device, HasListeners, Subscription};
     pub use crate::verbs::api::*;
 

@@ -44,7 +44,10 @@ impl QpLink {
     /// `has_moved` is whether its passage has.
     pub fn publish(&mut self, rules: &mut Rules, before: Option<Intake>, has_moved: bool) {
         match &mut self.wire {
-            Some(wire) => wire.adopt(rules.attributes(), rules.passage()),
+            Some(wire) => {
+                wire.adopt(rules.attributes(), rules.passage());
+                wire.watch_endless_wait(rules);
+            }
             None => self.host.publish(rules, before, has_moved),
         }
     }

@@ -7,7 +7,7 @@ use libc::{sockaddr, sockaddr_in, sockaddr_in6, sockaddr_storage, socklen_t};
 use nonic::raw::PKey;
 
 use crate::abi::*;
-use crate::entry::{Errno, require};
+use crate::entry::{Errno, insist, meaningless};
 
 #[derive(Clone, Copy)]
 pub struct Address {
@@ -20,7 +20,7 @@ impl Address {
     ///
     /// `address` is null, or as long as its family says.
     pub unsafe fn read(address: *const sockaddr) -> Result<Self, Errno> {
-        require(!address.is_null())?;
+        insist(!address.is_null(), "the address is null")?;
         // SAFETY: the caller's promise. A `sockaddr` is less strictly aligned than the others.
         unsafe {
             let (socket, is_gid) = match c_int::from((*address).sa_family) {
@@ -42,7 +42,7 @@ impl Address {
                     let port = u64::from_be(from.sib_sid & from.sib_sid_mask) & RDMA_IB_IP_PORT_MASK;
                     ((Ipv6Addr::from(from.sib_addr.raw), port as u16).into(), true)
                 }
-                _ => return Err(Errno::INVAL),
+                other => return Err(meaningless("sa_family", other)),
             };
             Ok(Self { socket, is_gid })
         }

@@ -9,7 +9,7 @@ use super::address::Address;
 use super::id::Handle;
 use super::synchronous;
 use crate::abi::*;
-use crate::entry::{Errno, given, require};
+use crate::entry::{Errno, given, insist};
 
 /// A result and the addresses that it points to.
 #[repr(C)]
@@ -88,7 +88,7 @@ unsafe fn look_up(
     hints: Option<&rdma_addrinfo>,
 ) -> Result<Result<*mut rdma_addrinfo, c_int>, Errno> {
     let has_name = !node.is_null() || !service.is_null();
-    require(has_name || hints.is_some())?;
+    insist(has_name || hints.is_some(), "the node, the service and the hints are all null")?;
     let hints = hints.copied().unwrap_or_default();
     if hints.ai_flags & RAI_SA != 0 {
         return Err(Errno::OPNOTSUPP);

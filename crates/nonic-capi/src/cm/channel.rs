@@ -17,6 +17,8 @@ use crate::handles::{self, Kind};
 impl Kind for Arc<Channel> {
     type C = rdma_event_channel;
     type Whole = rdma_event_channel;
+
+    const NOUN: &str = "event channel";
 }
 
 /// The blocking channel that was destroyed last, and by which thread.
@@ -33,7 +35,7 @@ export!(
 
     fn rdma_destroy_event_channel(channel: *mut rdma_event_channel) -> Void<()> {
         let flags = rustix::fs::fcntl_getfl(handles::find::<Arc<Channel>>(channel)?.events())?;
-        if handles::check_sole_owner(&*handles::find::<Arc<Channel>>(channel)?).is_err() {
+        if Arc::strong_count(&*handles::find::<Arc<Channel>>(channel)?) > 1 {
             id::stop_all_on(channel);
         }
         let blocks = !flags.contains(rustix::fs::OFlags::NONBLOCK);

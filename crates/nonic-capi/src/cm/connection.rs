@@ -8,16 +8,21 @@ use nonic::raw::{Qpn, State};
 use super::id::Handle;
 use super::synchronous;
 use crate::abi::*;
-use crate::entry::{Errno, MinusOne, answer, array, given, guard, require};
+use crate::entry::{Errno, MinusOne, answer, array, explained, given, guard, insist};
 
 blocking_export!(
     fn rdma_connect(id: *mut rdma_cm_id, parameters: Option<&rdma_conn_param>) -> MinusOne<()> {
-        let sent = guard(|| offer(id, parameters, Id::connect));
+        let sent = guard(|| {
+            explained::call(concat!(module_path!(), "::rdma_connect"), || offer(id, parameters, Id::connect))
+        });
         answer::<MinusOne, ()>(sent.and_then(|_| synchronous::complete(id)))
     }
 
     fn rdma_accept(id: *mut rdma_cm_id, parameters: Option<&rdma_conn_param>) -> MinusOne<()> {
-        answer::<MinusOne, ()>(match guard(|| offer(id, parameters, Id::accept)) {
+        let accept = || {
+            explained::call(concat!(module_path!(), "::rdma_accept"), || offer(id, parameters, Id::accept))
+        };
+        answer::<MinusOne, ()>(match guard(accept) {
             // Nothing comes back to a datagram service.
             Ok(IBV_QPT_UD) => guard(|| synchronous::own_channel(id).map(drop)),
             Ok(_) => synchronous::complete(id),
@@ -44,7 +49,7 @@ export!(
     }
 
     fn rdma_notify(id: *mut rdma_cm_id, event: u32) -> MinusOne<()> {
-        require(event == IBV_EVENT_COMM_EST)?;
+        insist(event == IBV_EVENT_COMM_EST, "the only event that it takes is IBV_EVENT_COMM_EST")?;
         Ok(Handle::find(id)?.id().notify_data_arrived()?)
     }
 
@@ -70,13 +75,16 @@ export!(
 
     fn rdma_set_local_ece(id: *mut rdma_cm_id, ece: Option<&ibv_ece>) -> MinusOne<()> {
         let (handle, ece) = (Handle::find(id)?, given(ece)?);
-        require(handle.c(|c| c.qp.is_null()) && ece.vendor_id != 0 && ece.comp_mask == 0)?;
+        insist(
+            handle.c(|c| c.qp.is_null()) && ece.vendor_id != 0 && ece.comp_mask == 0,
+            "the ID has a QP, vendor_id is 0, or comp_mask is not",
+        )?;
         Ok(handle.id().set_option(IdOption::Ece(Ece { vendor: ece.vendor_id, options: ece.options }))?)
     }
 
     fn rdma_get_remote_ece(id: *mut rdma_cm_id, ece: Option<&mut ibv_ece>) -> MinusOne<()> {
         let handle = Handle::find(id)?;
-        require(handle.c(|c| c.qp.is_null()))?;
+        insist(handle.c(|c| c.qp.is_null()), "the ID has a QP")?;
         let Ece { vendor, options } = handle.id().peer_ece()?;
         *given(ece)? = ibv_ece { vendor_id: vendor, options, comp_mask: 0 };
         Ok(())
@@ -90,7 +98,10 @@ fn offer(
     send: fn(&Id, &Parameters) -> nonic::raw::Result<()>,
 ) -> Result<u32, Errno> {
     let handle = Handle::find(id)?;
-    require(given.is_some() || handle.c(|c| !c.qp.is_null() || c.ps != RDMA_PS_TCP))?;
+    insist(
+        given.is_some() || handle.c(|c| !c.qp.is_null() || c.ps != RDMA_PS_TCP),
+        "the ID has no QP, and conn_param is null",
+    )?;
     let parameters = given.map_or_else(Parameters::default, |given| Parameters {
         // SAFETY: the program lends that many bytes.
         private_data: unsafe { bytes(given.private_data, given.private_data_len) }.to_vec(),

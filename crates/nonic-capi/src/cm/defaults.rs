@@ -12,6 +12,7 @@ use nonic_os::sync::Mutex;
 use super::made;
 use crate::abi::*;
 use crate::entry::Errno;
+use crate::handles;
 use crate::verbs::{context, device_list, pd};
 
 #[derive(Clone, Copy, Default)]
@@ -38,6 +39,8 @@ pub fn get(device: DeviceIndex) -> Result<Defaults, Errno> {
             defaults.pd = made(pd::ibv_alloc_pd(defaults.context))?;
         }
     }
+    handles::keep_for_library(defaults.context);
+    handles::keep_for_library(defaults.pd);
     Ok(*defaults)
 }
 

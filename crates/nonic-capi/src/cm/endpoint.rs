@@ -4,7 +4,7 @@ use super::address::Address;
 use super::id::{self, Handle};
 use super::{channel, event, queues, resolve, synchronous};
 use crate::abi::*;
-use crate::entry::{Errno, MinusOne, answer, given, guard, require};
+use crate::entry::{Errno, MinusOne, answer, explained, given, guard, insist, tidying_up};
 
 export!(
     fn rdma_create_ep(
@@ -24,7 +24,7 @@ export!(
         } else {
             prepare_active(id, info, pd, request)
         };
-        prepared.map(|()| *endpoint = id).inspect_err(|_| _ = destroy(id))
+        prepared.map(|()| *endpoint = id).inspect_err(|_| tidying_up(|| _ = destroy(id)))
     }
 
     fn rdma_destroy_ep(id: *mut rdma_cm_id) -> Void<()> {
@@ -36,7 +36,12 @@ blocking_export!(
     fn rdma_get_request(listener: *mut rdma_cm_id, id: Option<&mut *mut rdma_cm_id>) -> MinusOne<()> {
         answer::<MinusOne, ()>(given(id).and_then(|id| {
             let event = channel::next(given(guard(|| synchronous::own_channel(listener))?)?)?;
-            guard(|| take_request(listener, event)).map(|new| *id = new)
+            guard(|| {
+                explained::call(concat!(module_path!(), "::rdma_get_request"), || {
+                    take_request(listener, event)
+                })
+            })
+            .map(|new| *id = new)
         }))
     }
 );
@@ -80,13 +85,14 @@ fn prepare_active(
 fn take_request(listener: *mut rdma_cm_id, event: *mut rdma_cm_event) -> Result<*mut rdma_cm_id, Errno> {
     // SAFETY: the event is live until it is acknowledged.
     let rdma_cm_event { id, event: kind, .. } = unsafe { *event };
-    require(kind == RDMA_CM_EVENT_CONNECT_REQUEST).inspect_err(|_| _ = event::acknowledge(event))?;
+    insist(kind == RDMA_CM_EVENT_CONNECT_REQUEST, "the listener's next event is not a connection request")
+        .inspect_err(|_| _ = event::acknowledge(event))?;
     Handle::find(id)?.c(|c| c.event = event);
     let give_qp = |listener: Handle| {
         let (template, pd) = (listener.extras().qp_template, listener.c(|c| c.pd));
         template.into_iter().try_for_each(|mut request| queues::create_plain_qp(id, pd, &mut request))
     };
-    Handle::find(listener).and_then(give_qp).map(|()| id).inspect_err(|_| _ = destroy(id))
+    Handle::find(listener).and_then(give_qp).map(|()| id).inspect_err(|_| tidying_up(|| _ = destroy(id)))
 }
 
 fn destroy(id: *mut rdma_cm_id) -> Result<(), Errno> {

@@ -8,7 +8,7 @@ use nonic::raw::{Cookie, Transport};
 
 use super::id::{self, Handle};
 use crate::abi::*;
-use crate::entry::{Errno, require};
+use crate::entry::{Errno, insist};
 use crate::handles::{self, Kind};
 
 /// The status codes of a SIDR_REP.
@@ -25,6 +25,8 @@ struct Delivered {
 impl Kind for Delivered {
     type C = rdma_cm_event;
     type Whole = rdma_cm_event;
+
+    const NOUN: &str = "CM event";
 }
 
 export!(
@@ -33,7 +35,7 @@ export!(
     }
 
     fn rdma_write_cm_event(id: *mut rdma_cm_id, event: u32, status: c_int, argument: u64) -> MinusOne<()> {
-        require(event == RDMA_CM_EVENT_USER)?;
+        insist(event == RDMA_CM_EVENT_USER, "a program can write only RDMA_CM_EVENT_USER")?;
         Ok(Handle::find(id)?.id().post(event, status, argument)?)
     }
 );

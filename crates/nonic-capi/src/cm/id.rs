@@ -11,7 +11,7 @@ use nonic_os::sync::{Mutex, MutexGuard};
 use super::address::Address;
 use super::{addrinfo, channel, defaults, synchronous};
 use crate::abi::*;
-use crate::entry::{Errno, given, require};
+use crate::entry::{Errno, given, insist, meaningless};
 use crate::handles::{self, Found, Kind};
 use crate::verbs::qp::QueuePair;
 use crate::verbs::qp::attributes;
@@ -51,6 +51,8 @@ pub struct Whole {
 impl Kind for CmId {
     type C = rdma_cm_id;
     type Whole = Whole;
+
+    const NOUN: &str = "CM ID";
 
     fn stop(&self) {
         self.id.stop();
@@ -177,7 +179,7 @@ export!(
     fn rdma_migrate_id(id: *mut rdma_cm_id, to: *mut rdma_event_channel) -> MinusOne<()> {
         let handle = Handle::find(id)?;
         let (from, was_synchronous) = (handle.c(|c| c.channel), handle.extras().is_synchronous);
-        require(!was_synchronous || !to.is_null())?;
+        insist(!was_synchronous || !to.is_null(), "the ID is already synchronous")?;
         let read_before = on_channel(to, |pointer, channel| {
             synchronous::release_event(&handle);
             handle.id().hold_events()?;
@@ -199,7 +201,7 @@ pub fn create(fields: rdma_cm_id) -> Result<*mut rdma_cm_id, Errno> {
         RDMA_PS_UDP => PortSpace::Udp,
         RDMA_PS_IB => PortSpace::Ib,
         RDMA_PS_IPOIB => PortSpace::Ipoib,
-        _ => return Err(Errno::INVAL),
+        other => return Err(meaningless("the port space", other)),
     };
     let (transport, device) = (super::transport(fields.qp_type)?, defaults::any_device()?);
     wrap(fields, |channel, cookie| Id::new(&device, space, transport, channel, cookie))

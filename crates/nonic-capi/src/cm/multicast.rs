@@ -9,7 +9,7 @@ use super::address::Address;
 use super::id::Handle;
 use super::synchronous;
 use crate::abi::*;
-use crate::entry::{Errno, given, require};
+use crate::entry::{Errno, given, insist};
 
 export!(
     fn rdma_join_multicast(id: *mut rdma_cm_id, group: *mut sockaddr, context: *mut c_void) -> MinusOne<()> {
@@ -26,10 +26,13 @@ export!(
         if request.comp_mask & !(RDMA_CM_JOIN_MC_ATTR_ADDRESS | RDMA_CM_JOIN_MC_ATTR_JOIN_FLAGS) != 0 {
             return Err(Errno::OPNOTSUPP);
         }
-        require(request.comp_mask & RDMA_CM_JOIN_MC_ATTR_ADDRESS != 0)?;
+        insist(
+            request.comp_mask & RDMA_CM_JOIN_MC_ATTR_ADDRESS != 0,
+            "comp_mask lacks RDMA_CM_JOIN_MC_ATTR_ADDRESS",
+        )?;
         let has_flags = request.comp_mask & RDMA_CM_JOIN_MC_ATTR_JOIN_FLAGS != 0;
         let flags = if has_flags { request.join_flags } else { RDMA_MC_JOIN_FLAG_FULLMEMBER };
-        require(flags <= RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER)?;
+        insist(flags <= RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER, "join_flags has no meaning")?;
         // SAFETY: the caller passes an address or null.
         join(
             id,

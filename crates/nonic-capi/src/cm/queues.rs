@@ -6,7 +6,7 @@ use std::ptr;
 use super::id::Handle;
 use super::made;
 use crate::abi::*;
-use crate::entry::{Errno, given, require};
+use crate::entry::{Errno, given, insist, tidying_up};
 use crate::handles;
 use crate::verbs::qp::{self, QueuePair};
 use crate::verbs::{channel, cq, srq};
@@ -78,11 +78,13 @@ fn create_qp(id: *mut rdma_cm_id, request: &mut ibv_qp_init_attr_ex) -> Result<(
     super::transport(request.qp_type)?;
     let mut fields = handle.c(|c| *c);
     let agree = |given: *mut ibv_cq, own: *mut ibv_cq| given.is_null() || own.is_null() || given == own;
-    require(
-        fields.qp.is_null()
-            && agree(request.send_cq, fields.send_cq)
-            && agree(request.recv_cq, fields.recv_cq),
+    insist(fields.qp.is_null(), "the ID already has a QP")?;
+    insist(
+        !fields.verbs.is_null(),
+        "the ID has no device yet: bind it to an address of one, or resolve an address",
     )?;
+    let do_agree = agree(request.send_cq, fields.send_cq) && agree(request.recv_cq, fields.recv_cq);
+    insist(do_agree, "the ID already has other CQs")?;
     request.pd = or(request.pd, request.comp_mask & IBV_QP_INIT_ATTR_PD != 0, fields.pd);
     request.srq = or(request.srq, true, fields.srq);
     request.comp_mask |= IBV_QP_INIT_ATTR_PD;
@@ -99,7 +101,7 @@ fn create_qp(id: *mut rdma_cm_id, request: &mut ibv_qp_init_attr_ex) -> Result<(
             .inspect_err(|_| _ = handles::destroy::<QueuePair>(qp))
     });
     let qp = made.inspect_err(|_| {
-        destroy_cqs(&mut fields);
+        tidying_up(|| destroy_cqs(&mut fields));
         *request = asked;
     });
     handle.c(|c| copy_cqs(c, &fields));
@@ -169,7 +171,7 @@ pub fn destroy_qp(id: *mut rdma_cm_id) -> Result<(), Errno> {
 fn create_srq(id: *mut rdma_cm_id, request: &mut ibv_srq_init_attr_ex) -> Result<(), Errno> {
     let handle = Handle::find(id)?;
     let (context, pd) = handle.c(|c| (c.verbs, c.pd));
-    require(request.comp_mask & IBV_SRQ_INIT_ATTR_TYPE != 0)?;
+    insist(request.comp_mask & IBV_SRQ_INIT_ATTR_TYPE != 0, "comp_mask lacks IBV_SRQ_INIT_ATTR_TYPE")?;
     request.pd = or(request.pd, request.comp_mask & IBV_SRQ_INIT_ATTR_PD != 0, pd);
     request.comp_mask |= IBV_SRQ_INIT_ATTR_PD;
     // SAFETY: the request is whole, and its handles are checked there.

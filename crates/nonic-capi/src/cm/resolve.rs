@@ -10,7 +10,7 @@ use super::address::Address;
 use super::id::Handle;
 use super::synchronous;
 use crate::abi::*;
-use crate::entry::{Errno, given, require};
+use crate::entry::{Errno, given, insist};
 
 export!(
     fn rdma_set_option(
@@ -33,7 +33,10 @@ export!(
             }
             // There is one path, so a record of it has nothing to add.
             (RDMA_OPTION_IB, RDMA_OPTION_IB_PATH) => {
-                require(size > 0 && size.is_multiple_of(size_of::<ibv_path_data>()))?;
+                insist(
+                    size > 0 && size.is_multiple_of(size_of::<ibv_path_data>()),
+                    "optlen is not a multiple of the size of ibv_path_data",
+                )?;
                 return Ok(handle.id().resolve_route()?);
             }
             _ => return Err(Errno::NOSYS),
@@ -87,7 +90,10 @@ pub fn resolve_address(
     source: Option<Address>,
     destination: Address,
 ) -> Result<(), Errno> {
-    require(source.is_none_or(|source| source.is_gid == destination.is_gid))?;
+    insist(
+        source.is_none_or(|source| source.is_gid == destination.is_gid),
+        "only one of the two addresses is of AF_IB",
+    )?;
     addressed(id, destination)?
         .id()
         .resolve_address(source.map(|source| source.socket), destination.socket)?;
@@ -112,7 +118,10 @@ fn addressed(id: *mut rdma_cm_id, address: Address) -> Result<Handle, Errno> {
 ///
 /// `value` is null, or has `size` readable bytes.
 unsafe fn read<T: Copy>(value: *const c_void, size: usize) -> Result<T, Errno> {
-    require(!value.is_null() && size == size_of::<T>())?;
+    insist(
+        !value.is_null() && size == size_of::<T>(),
+        "optval is null, or optlen is not the size of that option",
+    )?;
     // SAFETY: the caller's promise.
     Ok(unsafe { value.cast::<T>().read_unaligned() })
 }

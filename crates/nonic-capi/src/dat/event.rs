@@ -107,7 +107,7 @@ pub fn write(adapter: &Arc<Adapter>, evd: Handle, taken: Event<Dat>, event: &mut
         Event::Request(request) => request::receive(adapter, *request)
             .ok()
             .map(|arrival| (DAT_CONNECTION_REQUEST_EVENT, dat_event_data { cr_arrival_event_data: arrival })),
-        Event::Connection { endpoint, change } => Some(connection_event(endpoint, &change)),
+        Event::Connection { endpoint, change, .. } => Some(connection_event(endpoint, &change)),
         Event::Async { kind, subject } => async_event(adapter, kind, subject),
         Event::Overflow(full) => {
             Some(error_event(DAT_ASYNC_ERROR_EVD_OVERFLOW, full, DAT_EVD_OVERFLOW_ERROR))

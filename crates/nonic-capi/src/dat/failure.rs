@@ -43,7 +43,10 @@ impl Failure {
 
 /// For `map_err`, where a call knows better what one errno means.
 pub fn meaning(errno: Errno, failure: Failure) -> impl Fn(Error) -> Failure {
-    move |error| if error.errno() == errno { failure } else { error.into() }
+    move |error| {
+        let (is_it, general) = (error.errno() == errno, error.into());
+        if is_it { failure } else { general }
+    }
 }
 
 impl From<Errno> for Failure {
@@ -71,6 +74,10 @@ impl From<Errno> for Failure {
 impl From<Error> for Failure {
     #[cold]
     fn from(error: Error) -> Self {
+        // The others are answers, such as that a wait has timed out.
+        if matches!(error.errno(), Errno::INVAL | Errno::BADFD | Errno::BUSY | Errno::NOMEM) {
+            nonic::raw::explain_call(None, None, format!("a uDAPL call was refused: {error}"));
+        }
         error.errno().into()
     }
 }

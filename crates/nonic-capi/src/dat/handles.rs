@@ -163,6 +163,23 @@ pub fn free_adapter(adapter: Handle, may_go: impl Fn(Handle, &dyn Object) -> Out
     Ok(())
 }
 
+/// The adapters that are still open. Closing one frees all that it has.
+pub fn leaks() -> Vec<(&'static str, String)> {
+    let book = book();
+    let describe = |adapter: &Handle| {
+        let objects = book.live.values().filter(|(_, owner)| owner == adapter).count() - 1;
+        (
+            "uDAPL adapter",
+            format!("a uDAPL adapter with {}", nonic::raw::words::counted(objects as u64, "object")),
+        )
+    };
+    book.live
+        .iter()
+        .filter(|(handle, (_, owner))| *handle == owner)
+        .map(|(handle, _)| describe(handle))
+        .collect()
+}
+
 pub fn adapters() -> Vec<Arc<Adapter>> {
     all_where(|handle, owner| handle == owner)
 }

@@ -28,6 +28,8 @@ mod zone;
 
 use nonic::raw::dispatch::Consumer;
 
+pub use self::handles::leaks;
+
 /// What the provider attaches to the dispatchers' objects.
 enum Dat {}
 

@@ -1,27 +1,57 @@
 //! Taking arguments from C, and handing results back through them.
 
 use std::ffi::c_char;
+use std::fmt::Display;
 use std::{ptr, slice};
 
-use super::Errno;
+use super::{Errno, refuse};
 
 /// Refuses with EINVAL unless `holds`.
 #[inline]
 pub fn require(holds: bool) -> Result<(), Errno> {
-    if holds { Ok(()) } else { Err(Errno::INVAL) }
+    insist(holds, "an argument is null, or has a value that the call does not take")
+}
+
+/// The same, where the cause can be named.
+#[inline]
+pub fn insist(holds: bool, cause: &'static str) -> Result<(), Errno> {
+    if holds { Ok(()) } else { Err(refuse(Errno::INVAL, cause)) }
+}
+
+/// Refuses with EINVAL the field of that `name`, unless its `code` has a meaning.
+#[inline]
+pub fn decoded<C: Copy + Display, T>(
+    name: &str,
+    code: C,
+    decode: impl FnOnce(C) -> Option<T>,
+) -> Result<T, Errno> {
+    decode(code).ok_or_else(|| meaningless(name, code))
+}
+
+#[cold]
+pub fn meaningless(name: &str, code: impl Display) -> Errno {
+    refuse(Errno::INVAL, format!("{name} is {code}, which is not a value that it can have"))
 }
 
 /// Refuses with EINVAL a null pointer, or a code that names nothing.
 #[inline]
 pub fn given<T>(value: Option<T>) -> Result<T, Errno> {
-    value.ok_or(Errno::INVAL)
+    value.ok_or_else(|| refuse(Errno::INVAL, "a pointer is null, or a code names nothing"))
 }
 
 /// Gives EINVAL for a flag in neither set, and else EOPNOTSUPP for one that is `unsupported`.
 pub fn check_flags<F: Into<u64>>(flags: F, supported: F, unsupported: F) -> Result<(), Errno> {
     let (flags, supported, unsupported) = (flags.into(), supported.into(), unsupported.into());
-    require(flags & !(supported | unsupported) == 0)?;
-    if flags & unsupported == 0 { Ok(()) } else { Err(Errno::OPNOTSUPP) }
+    match (flags & !(supported | unsupported), flags & unsupported) {
+        (0, 0) => Ok(()),
+        (0, bits) => Err(refuse(
+            Errno::OPNOTSUPP,
+            format!("nonic does not support the bits {bits:#x} of the mask {flags:#x}"),
+        )),
+        (bits, _) => {
+            Err(refuse(Errno::INVAL, format!("the bits {bits:#x} of the mask {flags:#x} have no meaning")))
+        }
+    }
 }
 
 /// A C array of at most `max` items. An empty one may have any address.
@@ -34,7 +64,7 @@ pub unsafe fn array<'a, T>(first: *const T, count: usize, max: u32) -> Result<&'
     if count == 0 {
         return Ok(&[]);
     }
-    require(count <= max as usize && !first.is_null())?;
+    insist(count <= max as usize && !first.is_null(), "a list is null, or longer than the device allows")?;
     // SAFETY: the caller's promise.
     Ok(unsafe { slice::from_raw_parts(first, count) })
 }

@@ -65,7 +65,9 @@ macro_rules! guarded {
         $visibility unsafe extern "C" fn $name $parameters
             -> <$crate::entry::$convention as $crate::entry::Convention<$value>>::C
         {
-            $crate::entry::$guard::<$crate::entry::$convention, $value>(move || $body)
+            $crate::entry::$guard::<$crate::entry::$convention, $value>(move || {
+                $crate::entry::explained::$guard(concat!(module_path!(), "::", stringify!($name)), move || $body)
+            })
         }
     )+};
 }

@@ -6,6 +6,8 @@ mod macros;
 mod arguments;
 mod blocking;
 mod convention;
+pub mod explained;
+pub mod probing;
 #[cfg(test)]
 mod tests;
 mod unsupported;
@@ -23,6 +25,7 @@ use std::sync::Once;
 pub use arguments::*;
 pub use blocking::next_event;
 pub use convention::*;
+pub use explained::{concerns, refuse, tidying_up};
 pub use rustix::io::Errno;
 
 const PTHREAD_CANCEL_DISABLE: c_int = 1;

@@ -3,6 +3,7 @@
 //! A control call looks its pointer up with [`find`], so one that is null, freed, of another type or
 //! inherited through `fork` gives an error. The data path trusts its pointer, and uses [`behind`].
 
+pub mod census;
 mod object;
 mod registry;
 pub mod shared;
@@ -11,11 +12,16 @@ mod tally;
 use std::sync::Arc;
 
 pub use object::{Kind, behind};
-pub use registry::{Found, acknowledge, all, count_delivery, create, destroy, destroy_all_in, find};
+pub use registry::{
+    Found, acknowledge, all, count_delivery, create, destroy, destroy_all_in, find, keep_for_library,
+};
 
-use crate::entry::Errno;
+use crate::entry::{Errno, refuse};
 
 /// A device object is in use while another holds its `Arc`.
 pub fn check_sole_owner<T>(object: &Arc<T>) -> Result<(), Errno> {
-    if Arc::strong_count(object) == 1 { Ok(()) } else { Err(Errno::BUSY) }
+    if Arc::strong_count(object) == 1 {
+        return Ok(());
+    }
+    Err(refuse(Errno::BUSY, format!("it is still used by {}", census::users_of(Arc::as_ptr(object).addr()))))
 }

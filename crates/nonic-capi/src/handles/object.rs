@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::cell::UnsafeCell;
+use std::sync::atomic::AtomicBool;
 
 use super::tally::Tally;
 use crate::abi::ibv_context;
@@ -14,6 +15,8 @@ pub trait Kind: Send + Sync + Sized + 'static {
     /// The C struct that is allocated, which holds a `C` at [`Self::C_AT`].
     type Whole;
 
+    /// What explanations call one.
+    const NOUN: &str = "object";
     const C_AT: usize = 0;
     /// The offset of `handle` in `C`, if it has one.
     const HANDLE_AT: Option<usize> = None;
@@ -21,6 +24,16 @@ pub trait Kind: Send + Sync + Sized + 'static {
     /// Refuses to be destroyed, with EBUSY, while another object depends on this one.
     fn check_unused(&self) -> Result<(), Errno> {
         Ok(())
+    }
+
+    /// Where it has a better one than its pointer. This and `uses` run under the registry's lock.
+    fn name(&self) -> Option<String> {
+        None
+    }
+
+    /// Whether it keeps the device object at `address` from being destroyed.
+    fn uses(&self, _address: usize) -> bool {
+        false
     }
 
     /// Ends what raises its events, and withdraws the unread ones. It is dropped only when the
@@ -47,6 +60,8 @@ pub(super) struct Header {
     pub calls: Tally,
     /// Events that the program has read and not acknowledged.
     pub events: Tally,
+    /// The library made it for itself, so the program cannot have leaked it.
+    pub is_librarys: AtomicBool,
 }
 
 impl<K: Kind> Object<K> {
@@ -55,7 +70,13 @@ impl<K: Kind> Object<K> {
             // SAFETY: the field is within `whole`.
             unsafe { field.write(handle) };
         }
-        let header = Header { context, handle, calls: Tally::default(), events: Tally::default() };
+        let header = Header {
+            context,
+            handle,
+            calls: Tally::default(),
+            events: Tally::default(),
+            is_librarys: false.into(),
+        };
         Self { whole: whole.into(), inner, header }
     }
 
@@ -84,6 +105,9 @@ impl<K: Kind> Object<K> {
 pub(super) trait AnyObject: Any + Send + Sync {
     fn header(&self) -> &Header;
     fn stop(&self);
+    fn noun(&self) -> &'static str;
+    fn name(&self, pointer: usize) -> String;
+    fn uses(&self, address: usize) -> bool;
 }
 
 impl<K: Kind> AnyObject for Object<K> {
@@ -93,6 +117,18 @@ impl<K: Kind> AnyObject for Object<K> {
 
     fn stop(&self) {
         self.inner.stop();
+    }
+
+    fn noun(&self) -> &'static str {
+        K::NOUN
+    }
+
+    fn name(&self, pointer: usize) -> String {
+        self.inner.name().unwrap_or_else(|| format!("{} {pointer:#x}", K::NOUN))
+    }
+
+    fn uses(&self, address: usize) -> bool {
+        self.inner.uses(address)
     }
 }
 

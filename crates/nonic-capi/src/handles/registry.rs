@@ -8,14 +8,19 @@ use std::collections::HashMap;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
 
+use nonic::raw::{self, words};
 use nonic_os::fork::PerProcess;
 use nonic_os::sync::{Mutex, MutexGuard};
 
 use super::object::{AnyObject, Kind, Object};
 use super::tally::Tally;
 use crate::abi::ibv_context;
-use crate::entry::{Errno, given, require};
+use crate::entry::{Errno, refuse};
+
+/// A destroy call that has waited this long for acknowledgements says so.
+const PATIENCE: Duration = Duration::from_secs(1);
 
 struct Entry {
     object: Arc<dyn AnyObject>,
@@ -60,18 +65,30 @@ pub(super) fn create_as<K: Kind>(
 
 /// Gives EINVAL unless `pointer` is a live object of this kind, made by this process.
 pub fn find<K: Kind>(pointer: *mut K::C) -> Result<Found<K>, Errno> {
-    look_up(pointer).map_err(|_| Errno::INVAL)
+    look_up_or(pointer, Errno::INVAL)
 }
 
 /// Like the kernel, tells a handle that names nothing (ENOENT) from one of another type (EINVAL).
 pub(super) fn look_up<K: Kind>(pointer: *mut K::C) -> Result<Found<K>, Errno> {
-    require(!pointer.is_null())?;
+    look_up_or(pointer, Errno::NOENT)
+}
+
+fn look_up_or<K: Kind>(pointer: *mut K::C, absent: Errno) -> Result<Found<K>, Errno> {
+    let fault =
+        |errno, fault: &str| refuse(errno, format!("the pointer to the {}, {pointer:p}, {fault}", K::NOUN));
+    if pointer.is_null() {
+        return Err(fault(Errno::INVAL, "is null"));
+    }
     let entries = entries();
-    let entry = entries.get(&(pointer as usize)).filter(|entry| !entry.is_retired).ok_or(Errno::NOENT)?;
+    let entry = entries.get(&(pointer as usize)).filter(|entry| !entry.is_retired);
+    let entry = entry
+        .ok_or_else(|| fault(absent, "names nothing that this process has made and not yet destroyed"))?;
     let object: Arc<dyn Any + Send + Sync> = entry.object.clone();
-    let object = given(object.downcast::<Object<K>>().ok())?;
+    let object = object.downcast::<Object<K>>().map_err(|_| {
+        fault(Errno::INVAL, &format!("names an object of another type: {}", entry.object.noun()))
+    })?;
     if !object.has_own_handle() {
-        return Err(Errno::NOENT);
+        return Err(fault(absent, "names one whose handle field has been overwritten"));
     }
     object.header().calls.lend();
     Ok(Found(object))
@@ -119,9 +136,27 @@ pub fn destroy<K: Kind>(pointer: *mut K::C) -> Result<(), Errno> {
     let object = found.0.clone();
     drop(found);
     retire(pointer as usize)?;
-    object.header().events.wait();
+    let events = &object.header().events;
+    if let owed @ 1.. = events.owed_after(PATIENCE) {
+        let (name, owed) = (object.name(pointer as usize), words::counted(owed, "event"));
+        let what =
+            format!("destroying {name} is waiting for {owed} that the program has read and not acknowledged");
+        raw::explain_call(None, None, what);
+    }
+    events.wait();
     entries().remove(&(pointer as usize));
     Ok(())
+}
+
+/// What `look` makes of each live object. It holds none, since that would keep others from being destroyed.
+pub(super) fn survey<T>(look: impl Fn(usize, &dyn AnyObject) -> Option<T>) -> Vec<T> {
+    entries().iter().filter_map(|(pointer, entry)| look(*pointer, &*entry.object)).collect()
+}
+
+pub fn keep_for_library<C>(pointer: *mut C) {
+    if let Some(entry) = entries().get(&(pointer as usize)) {
+        entry.object.header().is_librarys.store(true, Ordering::Relaxed);
+    }
 }
 
 /// Every live object of one kind.

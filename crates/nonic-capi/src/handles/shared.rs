@@ -11,12 +11,21 @@ use nonic_os::sync::Mutex;
 use super::object::Kind;
 use super::registry::{self, Found};
 use crate::abi::ibv_context;
-use crate::entry::Errno;
+use crate::entry::{Errno, refuse};
 
 pub trait Importable: Sized + Send + Sync + 'static {
     type C;
 
+    const NOUN: &str;
     const HANDLE_AT: usize;
+
+    fn name(&self) -> Option<String> {
+        None
+    }
+
+    fn uses(&self, _address: usize) -> bool {
+        false
+    }
 
     fn check_unused(this: &Arc<Self>) -> Result<(), Errno> {
         super::check_sole_owner(this)
@@ -34,7 +43,19 @@ impl<T: Importable> Kind for Shared<T> {
     type C = T::C;
     type Whole = T::C;
 
+    const NOUN: &str = T::NOUN;
     const HANDLE_AT: Option<usize> = Some(T::HANDLE_AT);
+
+    fn name(&self) -> Option<String> {
+        self.0.object.try_lock()?.as_ref()?.name()
+    }
+
+    fn uses(&self, address: usize) -> bool {
+        self.0
+            .object
+            .try_lock()
+            .is_some_and(|object| object.as_ref().is_some_and(|object| object.uses(address)))
+    }
 }
 
 /// An object that a call is using.
@@ -70,7 +91,7 @@ pub fn create<T: Importable>(
 
 pub fn find<T: Importable>(pointer: *mut T::C) -> Result<InUse<T>, Errno> {
     let found = registry::find::<Shared<T>>(pointer)?;
-    let object = found.0.object.lock().clone().ok_or(Errno::INVAL)?;
+    let object = found.0.object.lock().clone().ok_or_else(|| destroyed::<T>(Errno::INVAL))?;
     Ok(InUse { object, found })
 }
 
@@ -78,10 +99,14 @@ pub fn destroy<T: Importable>(pointer: *mut T::C) -> Result<(), Errno> {
     let _object = {
         let found = registry::look_up::<Shared<T>>(pointer)?;
         let mut object = found.0.object.lock();
-        T::check_unused(object.as_ref().ok_or(Errno::NOENT)?)?;
+        T::check_unused(object.as_ref().ok_or_else(|| destroyed::<T>(Errno::NOENT))?)?;
         object.take()
     };
     registry::destroy::<Shared<T>>(pointer)
+}
+
+fn destroyed<T: Importable>(errno: Errno) -> Errno {
+    refuse(errno, format!("the {} has been destroyed through another pointer to it", T::NOUN))
 }
 
 /// Gives ENOENT unless `handle` was made in `context`, or in one that shares its `cmd_fd`.
@@ -93,8 +118,13 @@ pub fn import<T: Importable>(
     let opened = registry::find::<Arc<Context>>(context)?;
     let is_it = |found: &Found<Shared<T>>| found.handle() == handle && Arc::ptr_eq(&found.0.opened, &opened);
     let original = registry::all::<Shared<T>>().into_iter().flat_map(registry::find).find(is_it);
-    let cell = original.ok_or(Errno::NOENT)?.0.clone();
-    let c = describe(cell.object.lock().as_ref().ok_or(Errno::NOENT)?)?;
+    let cell = original
+        .ok_or_else(|| {
+            refuse(Errno::NOENT, format!("the context has no {} with the handle {handle}", T::NOUN))
+        })?
+        .0
+        .clone();
+    let c = describe(cell.object.lock().as_ref().ok_or_else(|| destroyed::<T>(Errno::NOENT))?)?;
     registry::create_as(handle, context, |_| Ok((c, Shared(cell))))
 }
 

@@ -1,6 +1,7 @@
 //! A count of things lent out, which a destroyer waits to get back.
 
 use std::sync::{Condvar, PoisonError};
+use std::time::Duration;
 
 use nonic_os::sync::Mutex;
 
@@ -39,6 +40,15 @@ impl Tally {
     /// Returns once all that has been lent so far is back.
     pub fn wait(&self) {
         self.wait_for(self.lent());
+    }
+
+    /// Like `wait`, but for no longer than `patience`. Gives how much is still out.
+    pub fn owed_after(&self, patience: Duration) -> u64 {
+        let mut state = self.state.lock();
+        state.is_awaited = true;
+        let waited = self.settled.wait_timeout_while(state, patience, |state| state.returned < state.lent);
+        let (state, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        state.lent.saturating_sub(state.returned)
     }
 
     pub fn wait_for(&self, returned: u64) {

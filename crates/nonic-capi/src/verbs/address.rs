@@ -20,7 +20,12 @@ impl Kind for AddressHandle {
     type C = ibv_ah;
     type Whole = ibv_ah;
 
+    const NOUN: &str = "address handle";
     const HANDLE_AT: Option<usize> = Some(offset_of!(ibv_ah, handle));
+
+    fn uses(&self, address: usize) -> bool {
+        nonic::raw::User::uses(self, address)
+    }
 }
 
 export!(

@@ -20,6 +20,8 @@ impl Kind for Arc<CompletionChannel> {
     type C = ibv_comp_channel;
     type Whole = ibv_comp_channel;
 
+    const NOUN: &str = "completion channel";
+
     fn check_unused(&self) -> Result<(), Errno> {
         handles::check_sole_owner(self)
     }

@@ -16,8 +16,8 @@ use super::{
     xrc,
 };
 use crate::abi::*;
-use crate::entry::{Errno, require};
-use crate::handles::{self, Kind};
+use crate::entry::{Errno, insist};
+use crate::handles::{self, Kind, census};
 
 #[repr(C)]
 pub struct WholeContext {
@@ -30,6 +30,7 @@ impl Kind for Arc<Context> {
     type C = ibv_context;
     type Whole = WholeContext;
 
+    const NOUN: &str = "context";
     const C_AT: usize = offset_of!(WholeContext, verbs.context);
 }
 
@@ -48,7 +49,7 @@ export!(
             let Ok(opened) = handles::find::<Arc<Context>>(context) else { continue };
             // SAFETY: the context was found, so its struct is live.
             let ibv_context { device, cmd_fd: own, .. } = unsafe { *context };
-            require(own != cmd_fd)?;
+            insist(own != cmd_fd, "the descriptor is a context's own: pass a duplicate")?;
             if identify(own) == Ok(wanted) {
                 original = Some((device, Arc::clone(&opened)));
             }
@@ -60,6 +61,9 @@ export!(
 
     pub fn ibv_close_device(context: *mut ibv_context) -> MinusOne<()> {
         handles::find::<Arc<Context>>(context)?;
+        if device_list::strictness().is_on() {
+            census::report("the program closed its device", census::leaks(Some(context)));
+        }
         // Traffic stops before the memory that it uses goes.
         handles::destroy_all_in::<QueuePair>(context);
         handles::destroy::<Arc<Context>>(context)

@@ -8,7 +8,7 @@ use nonic_os::clock;
 
 use super::context::device_of;
 use crate::abi::*;
-use crate::entry::{Errno, c_text, check_flags, given, require, write_sized};
+use crate::entry::{Errno, c_text, check_flags, given, insist, write_sized};
 use crate::handles;
 
 /// A locally administered OUI, which the IEEE gives to no vendor.
@@ -52,8 +52,8 @@ slot!(
         size: usize,
     ) -> ErrnoValue<()> {
         // SAFETY: the caller passes null or a struct.
-        require(unsafe { input.as_ref() }.is_none_or(|input| input.comp_mask == 0))?;
-        require(size >= size_of::<ibv_device_attr>())?;
+        insist(unsafe { input.as_ref() }.is_none_or(|input| input.comp_mask == 0), "comp_mask is not 0")?;
+        insist(size >= size_of::<ibv_device_attr>(), "attr_size is too small")?;
         // SAFETY: the caller lends `size` bytes. The slot was found in this context, which a forked
         // child's registry does not list.
         unsafe { write_sized(place, size, &extend(describe(handles::behind::<Arc<Context>>(context))?)) }

@@ -8,13 +8,13 @@ use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use nonic::raw::{Device, DeviceIndex, Topology, fabric};
-use nonic::settings::Settings;
+use nonic::settings::{Settings, Strictness};
 use nonic_os::complain;
 use nonic_os::fork::PerProcess;
 use nonic_os::sync::Mutex;
 
 use crate::abi::*;
-use crate::entry::{Errno, c_text, given};
+use crate::entry::{Errno, c_text, given, refuse};
 
 const MOST_DEVICES: usize = Topology::MOST_DEVICES as usize;
 
@@ -79,12 +79,19 @@ pub fn present() -> Result<Vec<DeviceIndex>, Errno> {
     let opened = OPENED.get().lock().values().find_map(Weak::upgrade);
     let layout = match opened {
         Some(device) => device.layout()?,
-        None => fabric::survey(&listed.settings).inspect_err(complain)?.layout.into(),
+        None => fabric::survey(&listed.settings).map_err(complain_of)?.layout.into(),
     };
     layout
         .devices()
         .for_each(|(index, guid)| listed.guids[usize::from(index.0)].store(guid.0, Ordering::Relaxed));
     Ok(layout.devices().map(|(index, _)| index).collect())
+}
+
+/// Why there is no device is said even under `--quiet`, and whichever call finds it out.
+fn complain_of(error: nonic::raw::Error) -> Errno {
+    complain(&error);
+    nonic::raw::Error::take_last();
+    error.errno()
 }
 
 pub fn pointer_to(index: DeviceIndex) -> Result<*mut ibv_device, Errno> {
@@ -95,13 +102,25 @@ pub fn open(device: *mut ibv_device) -> Result<Arc<Device>, Errno> {
     let (listed, index) = Listed::find(device)?;
     let mut opened = OPENED.get().lock();
     if let Some(device) = opened.get(&index).and_then(Weak::upgrade) {
-        return device.guid().map(|_| device).map_err(|_| Errno::NODEV);
+        return device
+            .guid()
+            .map(|_| device)
+            .map_err(|_| refuse(Errno::NODEV, "the device has been removed"));
     }
     let any = opened.values().find_map(Weak::upgrade);
-    let any = any.map_or_else(|| Device::open(&listed.settings).inspect_err(complain), Ok)?;
+    let any = any.map_or_else(|| Device::open(&listed.settings).map_err(complain_of), Ok)?;
     let device = any.sibling(index)?;
     opened.insert(index, Arc::downgrade(&device));
     Ok(device)
+}
+
+/// Any, for a caller that must not wait.
+pub fn any_opened() -> Option<Arc<Device>> {
+    OPENED.get().try_lock()?.values().find_map(Weak::upgrade)
+}
+
+pub fn strictness() -> Strictness {
+    Listed::get().map_or(Strictness::Off, |listed| listed.settings.strict)
 }
 
 /// Made at the first listing and never freed, so it stays valid in a forked child too.
@@ -124,6 +143,9 @@ impl Listed {
     fn get_or_make() -> Result<&'static Self, Errno> {
         if Self::get().is_none() {
             let settings = Settings::from_env().inspect_err(complain).map_err(|_| Errno::INVAL)?;
+            if settings.strict.is_on() {
+                crate::exit::watch();
+            }
             let devices = std::array::from_fn(|index| describe(&settings, DeviceIndex(index as u8)).into());
             let made = Box::into_raw(Box::new(Self { devices, guids: Default::default(), settings }));
             if LISTED.compare_exchange(ptr::null_mut(), made, Ordering::AcqRel, Ordering::Acquire).is_err() {
@@ -135,8 +157,9 @@ impl Listed {
     }
 
     fn find(device: *mut ibv_device) -> Result<(&'static Self, DeviceIndex), Errno> {
-        let listed = Self::get().ok_or(Errno::NODEV)?;
-        let index = listed.devices.iter().position(|own| own.get().cast() == device).ok_or(Errno::NODEV)?;
+        let unlisted = || refuse(Errno::NODEV, "the device is not one from ibv_get_device_list");
+        let listed = Self::get().ok_or_else(unlisted)?;
+        let index = listed.devices.iter().position(|own| own.get().cast() == device).ok_or_else(unlisted)?;
         Ok((listed, DeviceIndex(index as u8)))
     }
 }

@@ -8,13 +8,14 @@ use std::sync::Arc;
 use nonic::raw::{Context, DeviceMemory};
 
 use crate::abi::*;
-use crate::entry::{given, require};
+use crate::entry::{given, insist};
 use crate::handles;
 use crate::handles::shared::{self, Importable};
 
 impl Importable for DeviceMemory {
     type C = ibv_dm;
 
+    const NOUN: &str = "device memory";
     const HANDLE_AT: usize = offset_of!(ibv_dm, handle);
 }
 
@@ -23,7 +24,10 @@ slot!(
         // SAFETY: the caller passes null or a struct.
         let request = given(unsafe { request.as_ref() })?;
         // Its addresses count from 0, which has any alignment.
-        require(request.comp_mask == 0 && request.log_align_req < u64::BITS)?;
+        insist(
+            request.comp_mask == 0 && request.log_align_req < u64::BITS,
+            "comp_mask is not 0, or log_align_req is over 63",
+        )?;
         // SAFETY: the slot was found in this context. A forked child's registry does not list it.
         let opened = unsafe { handles::behind::<Arc<Context>>(context) };
         shared::create((context, opened), |_| {
@@ -36,14 +40,20 @@ slot!(
     }
 
     fn memcpy_to_dm(dm: *mut ibv_dm, offset: u64, source: *const c_void, length: usize) -> ErrnoValue<()> {
-        require(!source.is_null() && length <= isize::MAX as usize)?;
+        insist(
+            !source.is_null() && length <= isize::MAX as usize,
+            "the source is null, or the length is absurd",
+        )?;
         // SAFETY: the caller lends that many bytes.
         let bytes = unsafe { slice::from_raw_parts(source.cast(), length) };
         Ok(shared::find::<DeviceMemory>(dm)?.write(offset, bytes)?)
     }
 
     fn memcpy_from_dm(target: *mut c_void, dm: *mut ibv_dm, offset: u64, length: usize) -> ErrnoValue<()> {
-        require(!target.is_null() && length <= isize::MAX as usize)?;
+        insist(
+            !target.is_null() && length <= isize::MAX as usize,
+            "the target is null, or the length is absurd",
+        )?;
         // SAFETY: the caller lends that many bytes.
         let bytes = unsafe { slice::from_raw_parts_mut(target.cast(), length) };
         Ok(shared::find::<DeviceMemory>(dm)?.read(offset, bytes)?)

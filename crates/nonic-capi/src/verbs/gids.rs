@@ -8,7 +8,7 @@ use nonic_os::interfaces;
 use super::context::device_of;
 use super::port::find_port;
 use crate::abi::*;
-use crate::entry::{Errno, given, require, write_sized};
+use crate::entry::{Errno, given, insist, write_sized};
 
 export!(
     /// An empty entry reads as zeros.
@@ -64,7 +64,7 @@ export!(
         let gids: Vec<_> = ports
             .flat_map(|port| port.gid_entries().map(|(index, gid)| describe(port, index.into(), gid)))
             .collect();
-        require(gids.len() <= room)?;
+        insist(gids.len() <= room, "the device has more GIDs than max_entries")?;
         for (place, entry) in gids.iter().enumerate() {
             // SAFETY: the caller lends `room` entries of that size. Null is refused at the first.
             unsafe { write_sized(entries.wrapping_byte_add(place * entry_size), entry_size, entry)? };
@@ -74,11 +74,14 @@ export!(
 );
 
 fn check_request(flags: u32, entry_size: usize) -> Result<(), Errno> {
-    require(flags == 0 && entry_size >= size_of::<ibv_gid_entry>())
+    insist(
+        flags == 0 && entry_size >= size_of::<ibv_gid_entry>(),
+        "flags is not 0, or entry_size is too small",
+    )
 }
 
 fn gid_at(port: &Port, index: u32) -> Result<Option<Gid>, Errno> {
-    require((index as usize) < port.gid_table_len())?;
+    insist((index as usize) < port.gid_table_len(), "the index is past the end of the GID table")?;
     Ok(port.gid(index as u8))
 }
 

@@ -8,12 +8,14 @@ use nonic::raw::{self, Allocator, Context, Loan, ParentOptions, Pd, Resource, Th
 
 use super::pd;
 use crate::abi::*;
-use crate::entry::{Errno, check_flags, given, require};
+use crate::entry::{Errno, check_flags, given, insist};
 use crate::handles::{self, Kind, shared};
 
 impl Kind for Arc<ThreadDomain> {
     type C = ibv_td;
     type Whole = ibv_td;
+
+    const NOUN: &str = "thread domain";
 
     fn check_unused(&self) -> Result<(), Errno> {
         handles::check_sole_owner(self)
@@ -23,7 +25,7 @@ impl Kind for Arc<ThreadDomain> {
 slot!(
     pub fn alloc_td(context: *mut ibv_context, request: *mut ibv_td_init_attr) -> Null<*mut ibv_td> {
         // SAFETY: the caller passes null or a struct.
-        require(given(unsafe { request.as_ref() })?.comp_mask == 0)?;
+        insist(given(unsafe { request.as_ref() })?.comp_mask == 0, "comp_mask is not 0")?;
         let opened = handles::find::<Arc<Context>>(context)?;
         handles::create(context, |_| Ok((ibv_td { context }, ThreadDomain::new(&opened)?)))
     }
@@ -41,7 +43,7 @@ slot!(
         let known = IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT;
         check_flags(request.comp_mask, known, 0)?;
         let protection = pd::find(request.pd)?;
-        require(protection.context() == context)?;
+        insist(protection.context() == context, "the PD belongs to another context")?;
         let threads =
             (!request.td.is_null()).then(|| handles::find::<Arc<ThreadDomain>>(request.td)).transpose()?;
         shared::create((context, Pd::context(&protection)), |pointer| {

@@ -13,7 +13,12 @@ use crate::handles::shared::{self, Importable, InUse};
 impl Importable for Pd {
     type C = ibv_pd;
 
+    const NOUN: &str = "PD";
     const HANDLE_AT: usize = offset_of!(ibv_pd, handle);
+
+    fn uses(&self, address: usize) -> bool {
+        nonic::raw::User::uses(self, address)
+    }
 }
 
 pub fn find(pd: *mut ibv_pd) -> Result<InUse<Pd>, Errno> {

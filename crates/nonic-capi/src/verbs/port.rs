@@ -7,7 +7,7 @@ use nonic::raw::{PKey, Port, limits};
 
 use super::context::device_of;
 use crate::abi::*;
-use crate::entry::{Errno, given, require, write_sized};
+use crate::entry::{Errno, given, insist, write_sized};
 
 // Codes of the specification's PortInfo. Four lanes of EDR make 100 Gb/s.
 const WIDTH_4X: u8 = 2;
@@ -33,7 +33,7 @@ export!(
         index: c_int,
         key: Option<&mut be16>,
     ) -> MinusOne<()> {
-        require((index as usize) < Port::PKEY_TABLE_LEN)?;
+        insist((index as usize) < Port::PKEY_TABLE_LEN, "the index is past the end of the P_Key table")?;
         *given(key)? = find_port(context, number.into())?.pkey(index as u16).0.to_be();
         Ok(())
     }

@@ -7,15 +7,16 @@ use nonic::raw::{self, Sge, Srq};
 use super::qp::QueuePair;
 use super::work_list;
 use crate::abi::*;
-use crate::entry::Errno;
+use crate::entry::{Errno, concerns};
 use crate::handles;
 
 data_path_slot!(
     pub fn post_recv(qp: *mut ibv_qp, first: *mut ibv_recv_wr, bad: *mut *mut ibv_recv_wr) -> ErrnoValue<()> {
         // SAFETY: the caller came through this QP's own context, and passes a list of requests.
         unsafe {
-            let qp = &QueuePair::behind(qp).inspect_err(|_| work_list::blame(first, bad))?.qp;
-            post_list(first, bad, |id, sges| qp.post_receive(id, sges))
+            let (pointer, qp) =
+                (qp, &QueuePair::behind(qp).inspect_err(|_| work_list::blame(first, bad))?.qp);
+            post_list(first, bad, |id, sges| qp.post_receive(id, sges)).inspect_err(|_| concerns(pointer))
         }
     }
 

@@ -8,16 +8,25 @@ use nonic::raw::{Access, DeviceMemory, Extent, Pd, Prefetch, Region, Reregistrat
 
 use super::pd;
 use crate::abi::*;
-use crate::entry::{Errno, array, check_flags, require, set_errno};
+use crate::entry::{Errno, array, check_flags, explained, insist, set_errno};
 use crate::handles::shared::{self, Importable};
 
 impl Importable for Region {
     type C = ibv_mr;
 
+    const NOUN: &str = "region";
     const HANDLE_AT: usize = offset_of!(ibv_mr, handle);
 
     fn check_unused(this: &Arc<Self>) -> Result<(), Errno> {
         Ok(this.check_unused()?)
+    }
+
+    fn name(&self) -> Option<String> {
+        Some(format!("the region of lkey {:#x}", self.local_key().0))
+    }
+
+    fn uses(&self, address: usize) -> bool {
+        nonic::raw::User::uses(self, address)
     }
 }
 
@@ -56,14 +65,29 @@ export!(
         access: u32,
     ) -> MinusOne<c_int> {
         let known = IBV_REREG_MR_CHANGE_TRANSLATION | IBV_REREG_MR_CHANGE_PD | IBV_REREG_MR_CHANGE_ACCESS;
-        require(!mr.is_null() && flags & !known == 0)?;
+        insist(
+            !mr.is_null() && flags & !known == 0,
+            "the region is null, or flags has a bit with no meaning",
+        )?;
         let extent = (flags & IBV_REREG_MR_CHANGE_TRANSLATION != 0).then(|| extent_at(start, length));
-        require(extent.is_none() || (!start.is_null() && length > 0))?;
-        require(flags & IBV_REREG_MR_CHANGE_ACCESS != 0 || access == 0)?;
+        insist(
+            extent.is_none() || (!start.is_null() && length > 0),
+            "the new address is null, or the new length is 0",
+        )?;
+        insist(
+            flags & IBV_REREG_MR_CHANGE_ACCESS != 0 || access == 0,
+            "access is given without IBV_REREG_MR_CHANGE_ACCESS",
+        )?;
         let pd = (flags & IBV_REREG_MR_CHANGE_PD != 0).then_some(pd);
         let access = (flags & IBV_REREG_MR_CHANGE_ACCESS != 0).then_some(access);
-        let outcome = require(flags != 0).and_then(|()| reregister(mr, pd, extent, access));
-        Ok(outcome.map_err(set_errno).map_or(IBV_REREG_MR_ERR_CMD, |()| 0))
+        let outcome =
+            insist(flags != 0, "flags names no change").and_then(|()| reregister(mr, pd, extent, access));
+        let refused = |errno| {
+            explained::explain(concat!(module_path!(), "::ibv_rereg_mr"), errno);
+            set_errno(errno);
+            IBV_REREG_MR_ERR_CMD
+        };
+        Ok(outcome.map_or_else(refused, |()| 0))
     }
 
     fn ibv_dereg_mr(mr: *mut ibv_mr) -> ErrnoValue<()> {
@@ -74,7 +98,7 @@ export!(
     fn ibv_import_mr(pd: *mut ibv_pd, handle: u32) -> Null<*mut ibv_mr> {
         let domain = pd::find(pd)?;
         shared::import::<Region>(domain.context(), handle, |region| {
-            require(Arc::ptr_eq(&region.pd(), &domain))?;
+            insist(Arc::ptr_eq(&region.pd(), &domain), "the region belongs to another PD")?;
             Ok(describe(region, (domain.context(), pd), 0))
         })
     }

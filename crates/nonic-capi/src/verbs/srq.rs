@@ -9,13 +9,14 @@ use nonic::raw::{Cookie, Srq, SrqAttributes, Srqn, XrcDomain};
 use super::cq::CompletionQueue;
 use super::pd;
 use crate::abi::*;
-use crate::entry::{Errno, check_flags, given, require};
+use crate::entry::{Errno, check_flags, given, insist, meaningless};
 use crate::handles::{self, Kind};
 
 impl Kind for Arc<Srq> {
     type C = ibv_srq;
     type Whole = ibv_srq;
 
+    const NOUN: &str = "SRQ";
     const HANDLE_AT: Option<usize> = Some(offset_of!(ibv_srq, handle));
 
     fn check_unused(&self) -> Result<(), Errno> {
@@ -24,6 +25,10 @@ impl Kind for Arc<Srq> {
 
     fn stop(&self) {
         self.withdraw_events();
+    }
+
+    fn uses(&self, address: usize) -> bool {
+        nonic::raw::User::uses(&**self, address)
     }
 }
 
@@ -60,8 +65,8 @@ slot!(
         // SAFETY: the caller passes null or a struct.
         let request = given(unsafe { request.as_mut() })?;
         let is_xrc = is_xrc(request)?;
-        require(request.comp_mask & IBV_SRQ_INIT_ATTR_PD != 0)?;
-        require(pd::find(request.pd)?.context() == context)?;
+        insist(request.comp_mask & IBV_SRQ_INIT_ATTR_PD != 0, "comp_mask lacks IBV_SRQ_INIT_ATTR_PD")?;
+        insist(pd::find(request.pd)?.context() == context, "the PD belongs to another context")?;
         create(
             request.pd,
             request.srq_context,
@@ -88,9 +93,13 @@ fn is_xrc(request: &ibv_srq_init_attr_ex) -> Result<bool, Errno> {
     )?;
     match (request.comp_mask & IBV_SRQ_INIT_ATTR_TYPE != 0).then_some(request.srq_type) {
         None | Some(IBV_SRQT_BASIC) => Ok(false),
-        Some(IBV_SRQT_XRC) => require(request.comp_mask & of_xrc == of_xrc).map(|()| true),
+        Some(IBV_SRQT_XRC) => insist(
+            request.comp_mask & of_xrc == of_xrc,
+            "an XRC SRQ needs IBV_SRQ_INIT_ATTR_XRCD and IBV_SRQ_INIT_ATTR_CQ",
+        )
+        .map(|()| true),
         Some(IBV_SRQT_TM) => Err(Errno::OPNOTSUPP),
-        Some(_) => Err(Errno::INVAL),
+        Some(other) => Err(meaningless("srq_type", other)),
     }
 }
 

@@ -8,14 +8,19 @@ use super::pd;
 use super::qp::QueuePair;
 use super::qp::send::send_flags;
 use crate::abi::*;
-use crate::entry::{Errno, given, require};
+use crate::entry::{Errno, concerns, given, insist, meaningless};
 use crate::handles::{self, Kind};
 
 impl Kind for Window {
     type C = ibv_mw;
     type Whole = ibv_mw;
 
+    const NOUN: &str = "window";
     const HANDLE_AT: Option<usize> = Some(offset_of!(ibv_mw, handle));
+
+    fn uses(&self, address: usize) -> bool {
+        nonic::raw::User::uses(self, address)
+    }
 }
 
 slot!(
@@ -23,7 +28,7 @@ slot!(
         let kind = match r#type {
             IBV_MW_TYPE_1 => WindowKind::Type1,
             IBV_MW_TYPE_2 => WindowKind::Type2,
-            _ => return Err(Errno::INVAL),
+            other => return Err(meaningless("the window's type", other)),
         };
         let domain = pd::find(pd)?;
         let (context, window) = (domain.context(), Window::new(&domain, kind)?);
@@ -41,7 +46,8 @@ data_path_slot!(
     pub fn bind_mw(qp: *mut ibv_qp, mw: *mut ibv_mw, request: *mut ibv_mw_bind) -> ErrnoValue<()> {
         // SAFETY: the caller passes null or live objects.
         let (window, request) = unsafe { (given(mw.as_ref())?, given(request.as_ref())?) };
-        require(!qp.is_null() && window.r#type == IBV_MW_TYPE_1)?;
+        insist(!qp.is_null(), "the QP is null")?;
+        insist(window.r#type == IBV_MW_TYPE_1, "a window of type 2 is bound by posting IBV_WR_BIND_MW")?;
         let new_key = RemoteKey(window.rkey).next_tag();
         // SAFETY: likewise for the region.
         let work = unsafe { bind(window, new_key, &request.bind_info) };
@@ -49,7 +55,7 @@ data_path_slot!(
         let request = SendRequest { id: request.wr_id, work, flags, sges: &[], destination: None };
         // SAFETY: the QP and the window are live, and the request names no memory.
         unsafe {
-            QueuePair::behind(qp)?.qp.sends()?.push(&request)?;
+            QueuePair::behind(qp)?.qp.sends()?.push(&request).inspect_err(|_| concerns(qp))?;
             (*mw).rkey = new_key.0;
         }
         Ok(())
@@ -64,7 +70,7 @@ data_path_slot!(
 pub unsafe fn posted_bind(mw: *mut ibv_mw, new_key: u32, range: &ibv_mw_bind_info) -> Result<Work, Errno> {
     // SAFETY: the caller's promise.
     let window = given(unsafe { mw.as_ref() })?;
-    require(window.r#type == IBV_MW_TYPE_2)?;
+    insist(window.r#type == IBV_MW_TYPE_2, "a window of type 1 is bound by ibv_bind_mw")?;
     // SAFETY: the caller's promise.
     Ok(unsafe { bind(window, RemoteKey(new_key), range) })
 }

@@ -81,13 +81,13 @@ fn a_peer_that_cannot_be_reached_gives_its_cause() {
     );
     let causes = [
         "ADDR_ERROR, error -101",
-        "nonic: this host has no route from 10.77.0.1 to 10.99.0.1",
+        "ADDR_ERROR: this host has no route from 10.77.0.1 to 10.99.0.1",
         "UNREACHABLE, error -113",
-        "nonic: 10.77.0.9 cannot be reached",
+        "10.77.0.9:7174 failed with RDMA_CM_EVENT_UNREACHABLE: the network says that the host cannot be reached",
         "REJECTED, error 8",
         "nonic: nothing on 10.77.0.2 has UDP port 4791 open",
         "REJECTED, error 26",
-        "nonic: 10.77.0.2 has a smaller MTU",
+        "10.77.0.2:7174 failed with RDMA_CM_EVENT_REJECTED: the peer has a smaller MTU",
     ];
     assert!(causes.iter().all(|cause| text.contains(cause)), "{text}");
 }

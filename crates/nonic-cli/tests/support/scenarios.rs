@@ -34,7 +34,7 @@ pub fn pass_linking(source: &str, modes: Modes, libraries: &[&str]) {
     let failures = Mutex::new(Vec::new());
     let work = || {
         while let Some((mode, scenario)) = { waiting.lock().unwrap().next() } {
-            let mut command = sandbox.nonic(&["run", "--fabric", &new_fabric()]);
+            let mut command = sandbox.nonic(&["run", "--quiet", "--fabric", &new_fabric()]);
             command.args(mode.split_whitespace()).arg("--").arg(&program).args(scenario.split(' '));
             match Background::start(&mut command).finish() {
                 Ok(text) if text.is_empty() => {}

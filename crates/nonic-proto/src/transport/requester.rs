@@ -223,6 +223,16 @@ impl<H: Copy> Requester<H> {
         }
     }
 
+    /// Whether it is waiting out an RNR NAK.
+    pub fn is_paused(&self) -> bool {
+        self.clock.is_paused()
+    }
+
+    /// Whether any packet has been sent with that PSN.
+    pub fn has_used(&self, psn: Psn) -> bool {
+        u64::from(psn.get().wrapping_sub(self.origin.get()) & 0xff_ffff) < self.sent
+    }
+
     /// Go-back-N: everything that is not done is sent again.
     pub(super) fn rewind(&mut self) {
         (self.cursor, self.timed) = (self.done, None);

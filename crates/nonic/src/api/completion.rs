@@ -3,6 +3,7 @@
 use super::error::{Error, Result};
 use super::memory::Buffer;
 use super::{Id, Safe, debug_by};
+use crate::explain::Case;
 use crate::raw::dispatch::Completed;
 use crate::raw::{self, Opcode, Qpn, Status, Tag};
 
@@ -89,7 +90,7 @@ impl Completion {
     pub fn result(&self) -> Result<usize> {
         match self.status {
             Status::Success => Ok(self.length as usize),
-            status => Err(Error::of_status(status)),
+            status => Err(Error::of_failure(status, Case(self.source))),
         }
     }
 

@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 use std::{fmt, io};
 
+use crate::explain::Case;
 use crate::raw::cm::RejectReason;
 use crate::raw::dispatch::ConnectionChange;
-use crate::raw::{self, Errno, Status};
+use crate::raw::{self, Errno, Explanation, Status};
 
 /// The result of a call into nonic.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -75,8 +76,25 @@ impl Error {
         Self::new(ErrorKind::InvalidInput, cause)
     }
 
+    /// The device's own account, where there is one, says more than a status can.
     #[cold]
-    pub(super) fn of_status(status: Status) -> Self {
+    pub(super) fn explained_by(self, explanation: Option<&Explanation>) -> Self {
+        let cause = match explanation {
+            None => return self,
+            Some(explanation) if self.kind == ErrorKind::Disconnected => {
+                format!("{}: {explanation}", self.cause)
+            }
+            Some(explanation) => explanation.to_string(),
+        };
+        Self { cause: cause.into(), ..self }
+    }
+
+    #[cold]
+    pub(super) fn of_failure(status: Status, case: Case) -> Self {
+        Self::of_status(status).explained_by(case.explanation().as_ref())
+    }
+
+    fn of_status(status: Status) -> Self {
         use ErrorKind::*;
         let (kind, cause) = match status {
             Status::Flushed => (Disconnected, "the connection ended before the request completed"),

@@ -126,10 +126,12 @@ impl Event {
         Some(match event {
             dispatch::Event::Completed(completed) => Self::Completion(Completion::new(completed)),
             dispatch::Event::Request(request) => Self::Request(ConnectionRequest::new(request, device)),
-            dispatch::Event::Connection { endpoint: queue_pair, change } => match Error::of_change(change) {
-                Ok(private_data) => Self::Established { queue_pair, private_data },
-                Err(cause) => Self::Ended { queue_pair, cause },
-            },
+            dispatch::Event::Connection { endpoint: queue_pair, change, cause } => {
+                match Error::of_change(change) {
+                    Ok(private_data) => Self::Established { queue_pair, private_data },
+                    Err(error) => Self::Ended { queue_pair, cause: error.explained_by(cause.as_ref()) },
+                }
+            }
             dispatch::Event::Async { kind, subject } => Self::Device(DeviceEvent::new(kind, subject)?),
             dispatch::Event::Overflow(dispatcher) => Self::Device(DeviceEvent::Overflow { dispatcher }),
             dispatch::Event::Subnet(subnet, notice) => {

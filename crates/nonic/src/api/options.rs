@@ -38,6 +38,7 @@ pub struct DeviceOptions {
     ports: Option<u8>,
     device: Option<u8>,
     no_ptracer: Option<bool>,
+    quiet: Option<bool>,
 }
 
 impl DeviceOptions {
@@ -49,8 +50,8 @@ impl DeviceOptions {
     /// A new fabric with a random name, which starts no process. Every device that is opened with
     /// these options, or a clone of them, is on that one fabric.
     ///
-    /// Of the environment it heeds only `NONIC_NO_PTRACER` and `NONIC_TWO_COPY`, which say what the
-    /// process may do.
+    /// Of the environment it heeds only `NONIC_NO_PTRACER`, `NONIC_TWO_COPY`, `NONIC_QUIET` and
+    /// `NONIC_STRICT`, which say how the process is to behave.
     pub fn private() -> Self {
         let number = nonic_os::random().map_err(raw::Error::os("get random bytes"));
         let name = number.map(|number| format!("private-{number:016x}")).map_err(Error::from);
@@ -96,6 +97,12 @@ impl DeviceOptions {
         Self { no_ptracer: Some(no_ptracer), ..self }
     }
 
+    /// Keeps the whole process from explaining failures on standard error, once the device is open.
+    /// Errors still carry their explanations. The default is what `NONIC_QUIET` says.
+    pub fn quiet(self, quiet: bool) -> Self {
+        Self { quiet: Some(quiet), ..self }
+    }
+
     /// Joins the fabric, starting it if need be, and opens the device.
     pub fn open(&self) -> Result<Device> {
         let settings = self.settings()?;
@@ -109,6 +116,7 @@ impl DeviceOptions {
         let inherited = if private_name.is_some() { process_settings() } else { Settings::from_env() };
         let mut settings = inherited.map_err(|error| Error::invalid(error.to_string()))?;
         settings.no_ptracer = self.no_ptracer.map_or(settings.no_ptracer, Switch);
+        settings.quiet = self.quiet.map_or(settings.quiet, Switch);
         if let Some(name) = self.fabric.as_ref().or(private_name.as_ref()) {
             settings.fabric = parse(name)?;
         }
@@ -132,6 +140,8 @@ fn process_settings() -> Result<Settings, BadVariable> {
     Ok(Settings {
         no_ptracer: settings::read(variable::NO_PTRACER)?.unwrap_or_default(),
         two_copy: settings::read(variable::TWO_COPY)?.unwrap_or_default(),
+        quiet: settings::read(variable::QUIET)?.unwrap_or_default(),
+        strict: settings::read(variable::STRICT)?.unwrap_or_default(),
         ..Settings::default()
     })
 }

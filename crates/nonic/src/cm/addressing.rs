@@ -13,6 +13,7 @@ use super::event::{EventKind, News};
 use super::id::Id;
 use super::qp_setup::WIRE_ACK_TIMEOUT;
 use crate::error::{Error, Result, require};
+use crate::explain::words;
 use crate::verbs::address::{AddressVector, GlobalRoute};
 
 pub(super) const HOP_LIMIT: u8 = 64;
@@ -103,8 +104,9 @@ impl Id {
             one_family: state.is_one_family(address),
             destination,
         };
-        if let Reply::Bound { port } =
-            self.end.node.agent.call(&Request::Bind { end: self.end.id, binding })?
+        let bound = self.end.node.agent.call(&Request::Bind { end: self.end.id, binding });
+        if let Reply::Bound { port } = bound
+            .map_err(|refusal| Error::new(refusal.errno(), format!("cannot bind {address}: {refusal}")))?
         {
             address.set_port(port);
         }
@@ -156,9 +158,10 @@ impl Id {
             destination.set_ip(if source.ip().is_unspecified() { loopback } else { source.ip() });
         }
         let resolved = self.find_way(&mut state, destination, loopback);
-        let kind = resolved
-            .map_or_else(|error| EventKind::AddressError(error.errno()), |()| EventKind::AddressResolved);
-        state.tell(&self.end, News::Plain(kind));
+        let failure = |error: Error| {
+            News::Failure(EventKind::AddressError(error.errno()), "ADDR_ERROR", error.to_string())
+        };
+        state.tell(&self.end, resolved.map_or_else(failure, |()| News::Plain(EventKind::AddressResolved)));
         Ok(())
     }
 
@@ -168,7 +171,7 @@ impl Id {
         let bound = state.passage.and_then(|passage| layout.port(passage.from));
         let from = bound.or(to).unwrap_or(layout.first_port());
         if !from.is_active() {
-            return Err(Error::new(Errno::NETUNREACH, "the port is down"));
+            return Err(Error::new(Errno::NETUNREACH, format!("{} is down", words::port(from.id))));
         }
         let mut local = state.local.unwrap_or((loopback, 0).into());
         if local.ip().is_unspecified() {
@@ -184,11 +187,19 @@ impl Id {
                 && !local.ip().is_unspecified()
                 && !state.transport.is_connected() => {}
             None if from.is_on_network => {
-                let mtu = mtu_abroad(from, local.ip(), peer).inspect_err(nonic_os::complain)?;
+                let mtu = mtu_abroad(from, local.ip(), peer)?;
                 let has_ip_header = !state.options.is_addressed_by_gid;
                 state.wire = Some(WirePath { mtu, ack_timeout: WIRE_ACK_TIMEOUT, has_ip_header });
             }
-            _ => return Err(Error::new(Errno::HOSTUNREACH, "no port that can be reached has that address")),
+            Some(to) => {
+                let why = format!("{peer} is on {}, which is down or on another subnet", words::port(to.id));
+                return Err(Error::new(Errno::HOSTUNREACH, why));
+            }
+            None => {
+                let why =
+                    format!("no port of this fabric has the address {peer}, and other hosts need --net");
+                return Err(Error::new(Errno::HOSTUNREACH, why));
+            }
         }
         state.passage = Some(passage(&layout, from, peer.into()));
         (state.stage, state.local, state.remote) = (Stage::AddressResolved, Some(local), Some(destination));
@@ -204,14 +215,17 @@ impl Id {
         )?;
         let layout = self.end.node.layout();
         let ends = state.passage.and_then(|passage| layout.port(passage.from)).zip(state.remote);
-        let kind = match ends.map(|(from, remote)| (from, Gid::from(remote.ip()))) {
+        let news = match ends.map(|(from, remote)| (from, Gid::from(remote.ip()))) {
             Some((from, peer)) if peer.is_multicast() || layout.pkey_towards(from, peer).is_some() => {
                 (state.stage, state.passage) = (Stage::RouteResolved, Some(passage(&layout, from, peer)));
-                EventKind::RouteResolved
+                News::Plain(EventKind::RouteResolved)
             }
-            _ => EventKind::RouteError(Errno::NETUNREACH),
+            _ => {
+                let why = "the two ports share no P_Key or no subnet, or one is down";
+                News::Failure(EventKind::RouteError(Errno::NETUNREACH), "ROUTE_ERROR", why.into())
+            }
         };
-        state.tell(&self.end, News::Plain(kind));
+        state.tell(&self.end, news);
         Ok(())
     }
 

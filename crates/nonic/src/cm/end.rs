@@ -11,6 +11,7 @@ use nonic_proto::{AckTimeout, Psn, RetryCount, Transport};
 use super::event::{Channel, News, Pending};
 use super::multicast::Join;
 use crate::error::{Error, Result};
+use crate::explain::Explanation;
 use crate::node::{Device, Node, QpNumber};
 use crate::verbs::context::Cookie;
 use crate::verbs::qp::QpCore;
@@ -65,6 +66,7 @@ pub struct State {
     pub was_established: bool,
     /// The user has read of the connection's end, or ended it in a way that raises no event.
     pub knows_end: bool,
+    pub failure: Option<Explanation>,
     outlet: Outlet,
 }
 
@@ -163,6 +165,7 @@ impl State {
             reserved: None,
             was_established: false,
             knows_end: false,
+            failure: None,
             outlet: Outlet::Unclaimed(Vec::new()),
         })
     }

@@ -122,7 +122,11 @@ impl Node {
         for end in self.ends.all() {
             let mut state = end.lock();
             if state.phase.is_some_and(Phase::is_handshake) {
-                let news = News::Plain(EventKind::Unreachable(Errno::TIMEDOUT));
+                let news = News::Failure(
+                    EventKind::Unreachable(Errno::TIMEDOUT),
+                    "UNREACHABLE",
+                    "the fabric's agent has gone".into(),
+                );
                 end.enter(&mut state, Phase::Aborted, |state| _ = state.tell(&end, news));
             }
         }

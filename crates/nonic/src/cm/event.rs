@@ -42,6 +42,8 @@ impl Owned for Pending {
 
 pub(super) enum News {
     Plain(EventKind),
+    /// With the name of its event, and its cause.
+    Failure(EventKind, &'static str, String),
     Request(Request),
     Connection(cm::Event),
     Join(Gid, Cookie, std::result::Result<(), Errno>),
@@ -168,12 +170,26 @@ impl Pending {
     pub fn open(self) -> Event {
         let (kind, parameters) = match self.news {
             News::Plain(kind) => (kind, None),
+            News::Failure(kind, event, why) => {
+                self.end.explain(&mut self.end.lock(), event, why);
+                (kind, None)
+            }
             News::Request(request) => {
                 let parameters = request.end().lock().peer_parameters(PrivateData::Request);
                 (EventKind::ConnectRequest(request), parameters)
             }
             News::Join(group, cookie, Ok(())) => (self.end.lock().complete_join(group, cookie), None),
-            News::Join(_, cookie, Err(errno)) => (EventKind::MulticastError(errno, cookie), None),
+            News::Join(group, cookie, Err(errno)) => {
+                let why = match errno {
+                    Errno::NETDOWN => format!("it cannot join {}, as its port is down", group.to_ip()),
+                    _ => format!(
+                        "a change to its port has made the subnet manager forget that it joined {}",
+                        group.to_ip()
+                    ),
+                };
+                self.end.explain(&mut self.end.lock(), "MULTICAST_ERROR", why);
+                (EventKind::MulticastError(errno, cookie), None)
+            }
             News::Connection(event) => open_connection_event(&self.end, &mut self.end.lock(), event),
         };
         if matches!(kind, EventKind::Disconnected | EventKind::Rejected(_) | EventKind::Unreachable(_)) {
@@ -202,9 +218,7 @@ fn open_connection_event(end: &End, state: &mut State, event: cm::Event) -> (Eve
         // The passive end gave up just as this end's user was being told that all was well.
         cm::Event::Rejected(_) if state.was_established => (EventKind::Disconnected, None),
         cm::Event::Rejected(rejection) => {
-            if rejection.reason == RejectReason::InvalidMtu {
-                state.complain("has a smaller MTU than this host: give both interfaces the same");
-            }
+            end.explain_rejection(state, &rejection);
             let private_data = state.padded(&rejection.private_data, PrivateData::Reject);
             let kind = if state.transport.is_connected() {
                 end.fail_managed_qp(state);
@@ -220,16 +234,8 @@ fn open_connection_event(end: &End, state: &mut State, event: cm::Event) -> (Eve
         }
         cm::Event::Disconnected => (EventKind::Disconnected, None),
         cm::Event::Unreachable(silence) => {
-            let (errno, cause) = match silence {
-                Silence::NoHost => {
-                    (Errno::HOSTUNREACH, "cannot be reached: it is down, or a firewall refuses UDP port 4791")
-                }
-                Silence::TimedOut => (
-                    Errno::TIMEDOUT,
-                    "does not answer: check that UDP port 4791 is open both ways, with no NAT",
-                ),
-            };
-            state.complain(if state.wire.is_some() { cause } else { "cannot be reached: a port is down" });
+            let errno = if silence == Silence::NoHost { Errno::HOSTUNREACH } else { Errno::TIMEDOUT };
+            end.explain_silence(state, silence);
             (EventKind::Unreachable(errno), None)
         }
         cm::Event::TimeWaitOver => (EventKind::TimeWaitOver, None),
@@ -240,10 +246,6 @@ impl State {
     pub(super) fn learn_peer(&mut self, offer: Offer) {
         (self.responder_resources, self.initiator_depth) = (offer.initiator_depth, offer.responder_resources);
         self.peer = Some(offer);
-    }
-
-    fn complain(&self, of_peer: &str) {
-        self.remote.iter().for_each(|peer| nonic_os::complain(&format!("{} {of_peer}", peer.ip())));
     }
 
     fn peer_parameters(&self, carrier: PrivateData) -> Option<Parameters> {

@@ -138,6 +138,7 @@ impl End {
                 EventKind::Established
             }
             Err(error) => {
+                self.explain(state, "CONNECT_ERROR", format!("its QP could not be made ready: {error}"));
                 self.give_up(state);
                 state.mute(self);
                 EventKind::ConnectError(error.errno())

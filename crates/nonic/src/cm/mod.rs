@@ -5,6 +5,7 @@ mod addressing;
 mod end;
 mod ends;
 mod event;
+mod failures;
 mod handshake;
 mod id;
 mod multicast;

@@ -5,6 +5,7 @@ use nonic_proto::subnet::{SubnetId, SubnetNotice};
 
 use super::service_point::ConnectionRequest;
 use crate::error::Error;
+use crate::explain::Explanation;
 use crate::verbs::completion::Completion;
 use crate::verbs::context::AsyncKind;
 
@@ -37,6 +38,8 @@ pub enum Event<C: Consumer> {
     Connection {
         endpoint: C::Tag,
         change: ConnectionChange,
+        /// Why it failed, if that is known.
+        cause: Option<Explanation>,
     },
     Async {
         kind: AsyncKind,
@@ -52,6 +55,7 @@ pub struct Completed<C: Consumer> {
     pub endpoint: C::Tag,
     pub cookie: C::Cookie,
     /// Its `id` means nothing to the user, and of a datagram's address it has only the `source`.
+    /// If it has failed, that is the [`Case`](crate::explain::Case) which says why.
     pub completion: Completion,
 }
 

@@ -8,6 +8,7 @@ use nonic_os::biased::BiasedMutex;
 use super::event::Consumer;
 use super::hub::Key;
 use super::shared_queue::SharedQueue;
+use crate::explain::Dossier;
 
 /// The lowest bit of a request's ID, since a failed completion need not say what it was for.
 const RECEIVE: u64 = 1;
@@ -30,6 +31,7 @@ pub(super) struct Ledger<C: Consumer> {
     pub sends: BiasedMutex<Tickets<Ticket<C::Cookie>>>,
     pub receives: BiasedMutex<Tickets<C::Cookie>>,
     pub shared: Option<Arc<SharedQueue<C>>>,
+    pub dossier: Arc<Dossier>,
 }
 
 pub(super) struct Ticket<Cookie> {

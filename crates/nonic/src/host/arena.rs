@@ -14,6 +14,7 @@ use nonic_proto::subnet::Passage;
 use nonic_proto::{Mtu, Psn, Qpn, Transport};
 
 use super::lane;
+use super::nameplate::Nameplate;
 use crate::error::{Error, Result};
 use crate::limits;
 use crate::node::QP_INDICES;
@@ -31,6 +32,7 @@ pub struct Arena {
     watches: [Watch; limits::CQS as usize],
     qps: [Published; QP_INDICES as usize],
     pub keys: KeyTable,
+    pub nameplate: Nameplate,
 }
 
 // SAFETY: every field is atomics in a C layout.

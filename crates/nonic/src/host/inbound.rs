@@ -209,6 +209,7 @@ impl Inbound {
                 return Err(self.wait_for_receive(rules, descriptor.rnr_retry));
             }
             Err(Setback::Rules(Refusal::Fatal(nak))) => {
+                self.lane.leave_note(rules.refusal_cause().unwrap_or("it was refused"));
                 return Err(Hitch::Ends(if transport.is_reliable() {
                     Release::Refused(nak)
                 } else {
@@ -301,6 +302,7 @@ impl Inbound {
         let now = Instant::now();
         if stall.next_retry.is_none_or(|due| due <= now) {
             if stall.retries_used >= limit {
+                self.lane.leave_note(&format!("{}, and rnr_retry is {limit}", rules.lack_of_receive()));
                 return Hitch::Ends(Release::RnrExceeded);
             }
             stall.retries_used += 1;

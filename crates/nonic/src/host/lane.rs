@@ -1,4 +1,4 @@
-//! A lane's memory: its control words, its slots, and the room for payloads that follows them.
+//! A lane's memory: its control words, its slots, the room for payloads, and a note for the cause of a refusal.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -20,6 +20,8 @@ use crate::verbs::qp::intake::{Life, Sender};
 
 /// Lanes are exposed in steps of this size, which every page size divides.
 const STEP: usize = 4 << 20;
+
+const NOTE_BYTES: usize = 256;
 
 /// The first QPs to send get wide lanes, for bandwidth. The rest get narrow ones, so that all fit.
 pub const SIZES: [Size; 2] = [
@@ -157,7 +159,7 @@ impl Lane {
         let first_slot = start + size_of::<Control>();
         let (control, slots) =
             (owner.arena.hold(start, 1), owner.arena.hold(first_slot, terms.slots as usize));
-        let room = first_slot + terms.slots as usize * size_of::<Slot>()..end;
+        let room = first_slot + terms.slots as usize * size_of::<Slot>()..end - NOTE_BYTES;
         Self { owner: owner.clone(), id, terms, control, slots, room }
     }
 
@@ -179,6 +181,23 @@ impl Lane {
     #[inline]
     pub fn room(&self, at: u32, len: usize) -> Span<'_> {
         self.owner.arena.bytes(self.room.clone()).split(at as usize).1.split(len).0
+    }
+
+    /// The responder says why, before it lets go for a refusal or for want of a receive.
+    #[cold]
+    pub fn leave_note(&self, cause: &str) {
+        let mut text = cause.bytes();
+        self.note().copy_from_bytes(&std::array::from_fn::<_, NOTE_BYTES, _>(|_| text.next().unwrap_or(0)));
+    }
+
+    pub fn read_note(&self) -> String {
+        let mut text = [0; NOTE_BYTES];
+        Span::of(&mut text).copy_from(self.note());
+        String::from_utf8_lossy(&text).trim_end_matches('\0').into()
+    }
+
+    fn note(&self) -> Span<'_> {
+        self.owner.arena.bytes(self.room.end..self.room.end + NOTE_BYTES)
     }
 
     /// The responder lets go for good, and tells the owner.

@@ -54,10 +54,13 @@ impl Node {
             Err(Unserved::TargetAbsent) => lane.release(0, Release::Gone),
             Err(Unserved::SrqAbsent) => {
                 self.fail_target(responder, life, Some(AsyncKind::QpInvalidRequest));
+                let srqn = lane.terms.srq.unwrap_or_default().0.get();
+                lane.leave_note(&format!("remote_srqn {srqn:#x} is not an SRQ of the target's XRC domain"));
                 lane.release(0, Release::Refused(Nak::InvalidRequest));
             }
             Err(Unserved::Full) => {
                 self.fail_target(responder, life, Some(AsyncKind::QpFatal));
+                lane.leave_note("the process with the SRQ has no QP to spare for serving the target");
                 lane.release(0, Release::Refused(Nak::OperationalError));
             }
         }

@@ -16,6 +16,7 @@ use super::lane::{Lane, Release, Terms};
 use super::offers;
 use super::peers::Peer;
 use super::receipt::Habit;
+use crate::explain::Cause;
 use crate::node::Node;
 use crate::verbs::completion::Status;
 use crate::verbs::grh::{self, GRH_BYTES};
@@ -160,6 +161,12 @@ impl Outbound {
     #[inline]
     pub fn is_idle(&self) -> bool {
         self.in_flight.is_empty()
+    }
+
+    /// What the responder said as it let go.
+    pub fn refusal(&self) -> Cause {
+        let place = format!("{:?} in {}", self.lane.terms.responder, self.responder.arena.nameplate.owner());
+        Cause::at(place, self.lane.read_note())
     }
 
     pub fn has_dead_responder(&self) -> bool {

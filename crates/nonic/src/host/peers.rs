@@ -15,6 +15,7 @@ use nonic_proto::{Qpn, Slot};
 
 use super::Arena;
 use super::mapped::{PeerPages, Reach};
+use super::nameplate::{Owner, Standing};
 use crate::error::{Error, Result};
 use crate::node::Node;
 use crate::verbs::qp::intake::Intake;
@@ -68,6 +69,10 @@ impl Target {
     pub fn intake(&self) -> Option<Intake> {
         self.peer.arena.intake(self.index).filter(|intake| intake.qpn == self.qpn && self.peer.is_alive())
     }
+
+    pub(super) fn standing(&self) -> Option<Standing> {
+        self.peer.arena.nameplate.standing(self.index, self.qpn)
+    }
 }
 
 pub struct Peers {
@@ -81,6 +86,8 @@ struct Known {
     by_slot: HashMap<Slot, (Arc<Peer>, u32)>,
     /// Those that had no owner since the last sweep, so that each datagram to one need not ask.
     vacant: HashSet<Slot>,
+    /// The last owner of each slot that was forgotten.
+    departed: HashMap<Slot, Owner>,
 }
 
 impl Peers {
@@ -91,6 +98,7 @@ impl Peers {
                 by_id: [(own.id, own.clone())].into(),
                 by_slot: HashMap::new(),
                 vacant: HashSet::new(),
+                departed: HashMap::new(),
             }),
         }
     }
@@ -101,7 +109,9 @@ impl Peers {
         known.vacant.clear();
         let dead: Vec<_> = known.by_id.extract_if(|_, peer| !peer.is_alive()).collect();
         if !dead.is_empty() {
-            known.by_slot.retain(|_, (peer, _)| peer.is_alive());
+            let Known { by_slot, departed, .. } = &mut *known;
+            let left = by_slot.extract_if(|_, (peer, _)| !peer.is_alive());
+            departed.extend(left.map(|(slot, (peer, _))| (slot, peer.arena.nameplate.owner())));
         }
         !dead.is_empty()
     }
@@ -123,6 +133,13 @@ impl Peers {
 }
 
 impl Node {
+    /// The process that has or had that number, if this one has ever dealt with it.
+    pub fn owner_of(&self, qpn: Qpn) -> Option<Owner> {
+        let known = self.host.peers.known.lock();
+        let present = known.by_slot.get(&qpn.slot()).map(|(peer, _)| peer.arena.nameplate.owner());
+        present.or_else(|| known.departed.get(&qpn.slot()).cloned())
+    }
+
     /// None if no live process has that number.
     pub(super) fn find_target(&self, qpn: Qpn) -> Result<Option<Target>> {
         let peers = &self.host.peers;

@@ -6,6 +6,7 @@ use nonic_agent::Notices;
 use nonic_agent::messages::{Hint, Notice};
 
 use super::Node;
+use crate::explain::About;
 use crate::wire::Wire;
 
 impl Node {
@@ -16,7 +17,7 @@ impl Node {
                     self.take_request(end, listener, path, offer)
                 }
                 Notice::Changed { end, phase, event } => self.take_change(end, phase, event),
-                Notice::Complaint(cause) => nonic_os::complain(&cause),
+                Notice::Complaint(cause) => _ = About::Process.explain(cause),
                 Notice::Layout(layout) => self.adopt_layout(layout),
                 Notice::Subnet(subnet, notice) => self.pass_on_notice(subnet, notice),
                 Notice::TargetChanged(record, event) => self.take_target_change(&record, event),

@@ -76,7 +76,7 @@ impl Device {
     pub fn port(&self, number: u8) -> Result<Port> {
         self.check_usable()?;
         let port = self.node().layout().port_of(self.index, number).cloned();
-        port.ok_or_else(|| Error::invalid("the device has no such port"))
+        port.ok_or_else(|| Error::invalid(format!("the device has no port {number}: they count from 1")))
     }
 
     /// What a port has counted, for every program on the fabric.

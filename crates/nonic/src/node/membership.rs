@@ -32,6 +32,8 @@ impl Membership {
         settings.check_net()?;
         nonic_os::barrier::enable();
         let (file, arena) = Arena::create()?;
+        arena.nameplate.engrave();
+        crate::explain::heed(settings.quiet);
         let seed = nonic_os::random().map_err(Error::os("get random bytes"))?;
         let (hand_over, service) = start_service(&arena, (!settings.two_copy.0).then_some(seed))?;
         if !settings.two_copy.0 && !settings.no_ptracer.0 {
@@ -61,6 +63,7 @@ impl Membership {
             mappings,
             service: Default::default(),
             ends: Default::default(),
+            audit: crate::strict::Audit::new(settings.strict),
             qps: Default::default(),
             pds: Ids::new(limits::PDS, "PDs"),
             cqs: Ids::new(limits::CQS, "CQs"),
@@ -109,6 +112,7 @@ impl Drop for Membership {
             // These threads are the parent's, and libc may have given their stacks to new ones.
             return std::mem::forget(threads);
         }
+        self.node.arena().nameplate.note_closing();
         self.node.stop_service();
         self.node.wire.iter().for_each(Wire::stop_covering);
         self.notices.stop();

@@ -29,6 +29,7 @@ use self::subscription::Subscriptions;
 use crate::cm::Ends;
 use crate::error::{Error, Result};
 use crate::host::{Arena, Host};
+use crate::strict::Audit;
 use crate::verbs::keys::Keys;
 use crate::verbs::memory::Sharing;
 use crate::verbs::multicast::Groups;
@@ -57,6 +58,7 @@ pub struct Node {
     pub mappings: Arc<Mappings>,
     pub service: Service,
     pub ends: Ends,
+    pub audit: Option<Box<Audit>>,
     qps: QpTable,
     pub pds: Ids,
     pub cqs: Ids,

@@ -73,6 +73,7 @@ impl Node {
             self.all_qps().iter().for_each(|qp| qp.drive(QpLink::catch_up));
         }
         self.wire.iter().for_each(|wire| wire.tidy(Instant::now()));
+        self.audit.iter().for_each(|audit| audit.patrol());
         self.host.lanes.reclaim();
         if self.host.lanes.is_running_short() {
             self.all_qps().iter().for_each(|qp| qp.drive(|link, rules| link.host.close_idle_lanes(rules)));

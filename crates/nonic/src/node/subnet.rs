@@ -12,6 +12,7 @@ use nonic_proto::subnet::{DeviceIndex, Layout, PortChange, PortId};
 
 use super::Node;
 use crate::error::{Error, Result};
+use crate::explain::About;
 use crate::verbs::context::{AsyncEvent, AsyncKind, Cookie};
 
 pub struct Subnet {
@@ -55,12 +56,13 @@ impl Node {
         if let Some(wire) = &self.wire {
             let outcomes =
                 [wire.follow(&self.agent, layout.first_port()), self.listen_to_groups(layout.first_port())];
-            outcomes.into_iter().filter_map(Result::err).for_each(|error| nonic_os::complain(&error));
+            outcomes.into_iter().filter_map(Result::err).for_each(|error| _ = About::Process.explain(error));
         }
         let old = std::mem::replace(&mut *self.subnet.layout.lock(), layout.clone());
         let changes = layout.changes_since(&old);
         for (port, _) in changes.iter().filter(|(_, change)| *change == PortChange::Removed) {
             self.subnet.removed.fetch_or(1 << port.device().0, Ordering::Relaxed);
+            self.explain_removal(*port);
         }
         self.all_qps().iter().for_each(|qp| qp.adopt_layout(&layout));
         changes.iter().for_each(|(port, change)| self.raise_port_events(*port, *change));
@@ -69,6 +71,17 @@ impl Node {
             .notices_since(&old)
             .into_iter()
             .for_each(|(subnet, notice)| self.pass_on_notice(subnet, notice));
+    }
+
+    fn explain_removal(&self, port: PortId) {
+        let (device, contexts) = (port.device(), self.subnet.contexts.lock().clone());
+        if port.number() == 1
+            && contexts.iter().any(|(own, events)| *own == device && events.strong_count() > 0)
+        {
+            let what = format!("device {} failed with IBV_EVENT_DEVICE_FATAL", device.0);
+            About::Process
+                .explain(format!("{what}: it was removed from the fabric, as by `nonic device remove`"));
+        }
     }
 
     fn raise_port_events(&self, port: PortId, change: PortChange) {

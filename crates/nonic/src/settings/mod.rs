@@ -1,5 +1,6 @@
 //! What a user can choose, and the `NONIC_*` variables that carry it into a program.
 
+mod strictness;
 mod topology;
 
 use std::fmt;
@@ -10,6 +11,7 @@ use std::str::FromStr;
 use nonic_agent::{Attachment, Blueprint, FabricId};
 use nonic_proto::subnet::{DeviceIndex, LinkLayer, Wish};
 
+pub use self::strictness::Strictness;
 pub use self::topology::{Number, Subnets};
 
 /// The names of the environment variables.
@@ -26,6 +28,8 @@ pub mod variable {
     pub const ZERO_COPY: &str = "NONIC_ZERO_COPY";
     pub const TWO_COPY: &str = "NONIC_TWO_COPY";
     pub const NO_PTRACER: &str = "NONIC_NO_PTRACER";
+    pub const QUIET: &str = "NONIC_QUIET";
+    pub const STRICT: &str = "NONIC_STRICT";
     pub const AGENT: &str = "NONIC_AGENT";
 }
 
@@ -50,6 +54,9 @@ pub struct Settings {
     pub two_copy: Switch,
     /// Leave Yama's ptrace restriction as it is.
     pub no_ptracer: Switch,
+    /// Write no explanations to standard error.
+    pub quiet: Switch,
+    pub strict: Strictness,
     /// The `nonic` executable that runs the agent when the fabric has none.
     pub agent: Option<PathBuf>,
 }
@@ -70,6 +77,8 @@ impl Settings {
             zero_copy: read(variable::ZERO_COPY)?.unwrap_or_default(),
             two_copy: read(variable::TWO_COPY)?.unwrap_or_default(),
             no_ptracer: read(variable::NO_PTRACER)?.unwrap_or_default(),
+            quiet: read(variable::QUIET)?.unwrap_or_default(),
+            strict: read(variable::STRICT)?.unwrap_or_default(),
             agent: std::env::var_os(variable::AGENT).filter(|path| !path.is_empty()).map(PathBuf::from),
         })
     }

@@ -6,21 +6,36 @@ use nonic_proto::subnet::Port;
 pub use nonic_proto::subnet::{AddressVector, GlobalRoute};
 
 use super::context::Pd;
+use super::users::{User, is_at};
 use crate::error::{Error, Result, require};
+use crate::explain::words;
 
 /// Refuses a vector that no packet could be built from.
 pub(crate) fn check(port: &Port, vector: &AddressVector) -> Result<()> {
     let Some(route) = &vector.global else {
-        return require(!port.is_ethernet(), "an address on an Ethernet port needs a GID");
+        return require(
+            !port.is_ethernet(),
+            "ah_attr.is_global is 0, and an address on an Ethernet port needs a GID",
+        );
     };
-    let source = port
-        .gid(route.source_index)
-        .ok_or_else(|| Error::invalid("the source GID index names an empty entry"))?;
-    let is_mixed = port.is_ethernet() && source.is_ipv4() != route.destination.is_ipv4();
-    require(
-        !is_mixed || vector.group().is_some(),
-        "one of the source and destination GIDs is IPv4 and the other is not",
-    )
+    let fault = match port.gid(route.source_index) {
+        None => "names an empty entry".into(),
+        Some(source)
+            if port.is_ethernet()
+                && source.is_ipv4() != route.destination.is_ipv4()
+                && vector.group().is_none() =>
+        {
+            format!(
+                "is {} and the dgid is {}, of which only one is IPv4",
+                source.to_ip(),
+                route.destination.to_ip()
+            )
+        }
+        Some(_) => return Ok(()),
+    };
+    let entries = port.gid_entries().map(|(index, gid)| format!("{index} ({})", gid.to_ip()));
+    let entries = words::some_of(entries, port.gid_entries().count());
+    Err(Error::invalid(format!("sgid_index {} {fault}: the port has {entries}", route.source_index)))
 }
 
 /// A checked vector, for datagrams.
@@ -46,5 +61,11 @@ impl AddressHandle {
 impl Drop for AddressHandle {
     fn drop(&mut self) {
         self.pd.node().unless_inherited(|node| node.address_handles.give_back(self.id));
+    }
+}
+
+impl User for AddressHandle {
+    fn uses(&self, address: usize) -> bool {
+        is_at([&self.pd], address)
     }
 }

@@ -15,7 +15,9 @@ use super::channel::{ChannelCore, CompletionChannel};
 use super::completion::{Completion, Status};
 use super::context::{AsyncKind, Context, Cookie, Reporter};
 use super::domain::{Pd, Resource};
-use crate::error::{Result, require};
+use super::users::{User, is_at};
+use crate::error::{Result, at_most, require};
+use crate::explain::{About, words};
 use crate::host::Poller;
 use crate::limits;
 use crate::wire::Wire;
@@ -51,7 +53,7 @@ pub enum Arm {
 
 pub struct Cq {
     context: Arc<Context>,
-    _channel: Option<Arc<CompletionChannel>>,
+    channel: Option<Arc<CompletionChannel>>,
     parent_domain: Option<Arc<Pd>>,
     pub(crate) core: Arc<CqCore>,
 }
@@ -62,7 +64,7 @@ impl Cq {
             options;
         context.device().check_usable()?;
         check_capacity(capacity)?;
-        require(vector < limits::COMPLETION_VECTORS, "the device has no such completion vector")?;
+        at_most("comp_vector", vector, limits::COMPLETION_VECTORS - 1)?;
         let is_own = channel.as_ref().is_none_or(|channel| Arc::ptr_eq(&channel.context, context));
         require(is_own, "the completion channel belongs to another context")?;
         let suits = |domain: &Arc<Pd>| domain.is_parent() && Arc::ptr_eq(domain.context(), context);
@@ -77,6 +79,8 @@ impl Cq {
             capacity: capacity as usize,
             armed: None,
             is_overrun: false,
+            is_audited: context.node().audit.is_some(),
+            needs_care: context.node().audit.is_some(),
             free_seats: IdPool::new(u32::MAX, 0),
             seats: Vec::new(),
         };
@@ -92,7 +96,7 @@ impl Cq {
             len: AtomicUsize::new(0),
             queue: BiasedMutex::new(queue),
         });
-        Ok(Arc::new(Self { context: context.clone(), _channel: channel, parent_domain, core }))
+        Ok(Arc::new(Self { context: context.clone(), channel, parent_domain, core }))
     }
 
     pub fn context(&self) -> &Arc<Context> {
@@ -115,7 +119,12 @@ impl Cq {
             return Ok(0);
         }
         let mut queue = core.queue.lock();
-        queue.sweep();
+        if queue.needs_care {
+            drop(queue);
+            core.show_to_audit(max);
+            queue = core.queue.lock();
+            queue.sweep();
+        }
         let mut count = 0;
         while count < max && queue.retire_oldest(&mut take) {
             count += 1;
@@ -150,6 +159,8 @@ impl Cq {
         let fits = queue.entries.len() <= capacity as usize;
         queue.capacity = if fits { capacity as usize } else { queue.capacity };
         drop((queue, left_over));
+        let node = self.context.node();
+        node.audit.iter().for_each(|audit| audit.check_room(About::Process, &self.core));
         require(fits, "the CQ holds more completions than the new size")
     }
 
@@ -179,7 +190,8 @@ impl Cq {
 }
 
 fn check_capacity(capacity: u32) -> Result<()> {
-    require((1..=limits::CQ_ENTRIES).contains(&capacity), "the CQ's size is out of the device's range")
+    require(capacity > 0, "cqe is 0, and a CQ needs at least 1 entry")?;
+    at_most("cqe", capacity, limits::CQ_ENTRIES)
 }
 
 impl Drop for Cq {
@@ -214,6 +226,9 @@ struct Queue {
     entries: Deque<Entry>,
     /// A QP's entries before its place here are dead. They are swept out before any entry is taken.
     purged: HashMap<Qpn, usize>,
+    is_audited: bool,
+    /// It is audited, or has dead entries.
+    needs_care: bool,
     moderation: Moderation,
     /// How many completions are waiting for their event, and when it is due at the latest.
     kept_back: Option<(u32, Instant)>,
@@ -249,6 +264,7 @@ impl Queue {
     #[cold]
     fn remove_purged(&mut self) {
         let (purged, next) = (std::mem::take(&mut self.purged), Cell::new(0));
+        self.needs_care = self.is_audited;
         self.entries.retain(|entry| {
             let place = next.replace(next.get() + 1);
             purged.get(&entry.completion.qpn).is_none_or(|end| place >= *end)
@@ -273,7 +289,38 @@ pub struct Overrun;
 /// A completion event that was kept back, as the least that a CQ must be armed with to want it.
 pub(crate) type HeldEvent = Option<Arm>;
 
+/// A C program's cookie is its pointer to the CQ.
+impl std::fmt::Display for CqCore {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "CQ {:#x}", self.reporter.cookie.0)
+    }
+}
+
 impl CqCore {
+    pub fn has_overrun(&self) -> bool {
+        self.queue.lock().is_overrun
+    }
+
+    /// How many completions it holds without overrunning, if it can overrun.
+    pub fn limit(&self) -> Option<usize> {
+        (!self.ignore_overrun).then(|| self.queue.lock().capacity)
+    }
+
+    #[cold]
+    fn show_to_audit(&self, most: usize) {
+        let node = self.poller.node();
+        let Some(audit) = &node.audit else { return };
+        let mut queue = self.queue.lock();
+        queue.sweep();
+        let entries: Vec<_> = (0..most).map_while(|place| queue.entries.get(place).copied()).collect();
+        drop(queue);
+        entries.iter().for_each(|entry| audit.check_completion(node, entry));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len.load(Ordering::Relaxed) == 0
+    }
+
     #[inline(never)]
     fn poll_wire(&self, is_spinning: bool) {
         let node = self.poller.node();
@@ -339,6 +386,10 @@ impl CqCore {
             return Ok(());
         }
         if !std::mem::replace(&mut queue.is_overrun, true) {
+            let held = words::counted(queue.capacity as u64, "completion");
+            About::Process.explain(format!(
+                "{self} failed with IBV_EVENT_CQ_ERR: it has overrun, with its {held} unpolled"
+            ));
             self.reporter.raise(AsyncKind::CqOverrun);
         }
         Err(Overrun)
@@ -402,9 +453,16 @@ impl CqCore {
         let mut queue = self.queue.lock();
         let end = queue.entries.len();
         queue.purged.insert(qpn, end);
+        queue.needs_care = true;
         if end <= queue.purged.len() * ENTRIES_SWEPT_FOR_EACH {
             queue.sweep();
         }
         self.len.store(queue.entries.len(), Ordering::Relaxed);
+    }
+}
+
+impl User for Cq {
+    fn uses(&self, address: usize) -> bool {
+        is_at(&self.channel, address) || is_at(&self.parent_domain, address)
     }
 }

@@ -6,6 +6,7 @@ use nonic_os::deque::Deque;
 pub use nonic_os::deque::Loan;
 
 use super::context::Context;
+use super::users::{User, is_at};
 use crate::error::{Result, require};
 use crate::node::Node;
 
@@ -133,5 +134,11 @@ impl Drop for Pd {
         if !self.is_parent() {
             self.node().unless_inherited(|node| node.pds.give_back(self.number.0));
         }
+    }
+}
+
+impl User for Pd {
+    fn uses(&self, address: usize) -> bool {
+        is_at(&self.protection, address) || is_at(&self.extras.thread_domain, address)
     }
 }

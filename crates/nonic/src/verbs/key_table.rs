@@ -103,6 +103,11 @@ impl KeyTable {
         self.entry(key).read().map(Grant::from_words).filter(|grant| grant.key == key)
     }
 
+    /// The last grant at the key's index, under whichever key and even if it has ended. It is only for explanations.
+    pub fn last_grant_like(&self, key: u32) -> Option<Grant> {
+        self.entry(key).read_last().map(Grant::from_words)
+    }
+
     /// Whether the key names these bytes, and they lie in shared pages. It is a hint, and no check.
     #[inline]
     pub fn is_shared(&self, key: u32, iova: u64, length: u32) -> bool {

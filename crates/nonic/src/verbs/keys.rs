@@ -14,11 +14,14 @@ use super::memory::WindowKind;
 use super::qp::QpSerial;
 use super::work::Bind;
 use crate::error::{Error, Result};
+use crate::explain::words;
 use crate::limits;
 use crate::node::Node;
 
 /// An index rests this long between uses, and has 2,048 keys to go through.
 const INDEX_REST: usize = 4096;
+
+const OF_ANOTHER_PD: &str = "belongs to another PD than the QP";
 
 pub struct Keys {
     book: Mutex<Book>,
@@ -47,9 +50,13 @@ struct WindowState {
     bound: Option<(u32, QpSerial)>,
 }
 
-/// A bind or an invalidation that the rules forbid.
-#[derive(Clone, Copy, Debug)]
-pub struct Forbidden;
+/// A bind or an invalidation that the rules forbid, and why.
+#[derive(Clone, Debug)]
+pub struct Forbidden(pub String);
+
+fn forbid_if(holds: bool, RemoteKey(key): RemoteKey, fault: &str) -> std::result::Result<(), Forbidden> {
+    if holds { Err(Forbidden(format!("rkey {key:#x} {fault}"))) } else { Ok(()) }
+}
 
 impl Keys {
     pub fn new(seed: u16) -> Self {
@@ -92,7 +99,7 @@ impl Book {
         self.windows
             .get_mut(&key_table::index_of(key.0))
             .filter(|window| window.key >> 8 == key.0 >> 8)
-            .ok_or(Forbidden)
+            .ok_or_else(|| Forbidden(format!("rkey {:#x} is not that of a window", key.0)))
     }
 }
 
@@ -190,13 +197,22 @@ impl Node {
         let mut book = self.keys.book.lock();
         let window = book.window(bind.window)?;
         let kind = window.kind;
-        let suits_kind = match kind {
-            WindowKind::Type1 => !bind.access.contains(Access::ZERO_BASED),
-            WindowKind::Type2 => window.bound.is_none(),
+        let (suits_kind, otherwise) = match kind {
+            WindowKind::Type1 => (
+                !bind.access.contains(Access::ZERO_BASED),
+                "is of a window of type 1, which cannot be zero-based",
+            ),
+            WindowKind::Type2 => {
+                (window.bound.is_none(), "is of a window of type 2 that is still bound: invalidate it first")
+            }
         };
-        if !suits_kind || window.pd != pd || bind.new_key.0 >> 8 != window.key >> 8 {
-            return Err(Forbidden);
-        }
+        forbid_if(!suits_kind, bind.window, otherwise)?;
+        forbid_if(window.pd != pd, bind.window, OF_ANOTHER_PD)?;
+        forbid_if(
+            bind.new_key.0 >> 8 != window.key >> 8,
+            bind.new_key,
+            "differs from the window's key in more than its low byte",
+        )?;
         let closes = kind == WindowKind::Type1 && bind.length == 0;
         let grant = if closes {
             None
@@ -230,7 +246,11 @@ impl Node {
             iova: bind.address,
             length: bind.length,
         };
-        let (address, of_region) = self.arena().keys.locate(claim).ok_or(Forbidden)?;
+        let (address, of_region) = self
+            .arena()
+            .keys
+            .locate(claim)
+            .ok_or_else(|| Forbidden(self.fault_in(claim).unwrap_or_default()))?;
         let iova = if bind.access.contains(Access::ZERO_BASED) { 0 } else { bind.address };
         let access = bind.access & Access::REMOTE | of_region.access & Access::ON_DEMAND;
         Ok(Grant {
@@ -263,20 +283,30 @@ impl Node {
         if let Some(own_pd) = book.reserved.get(&key_table::index_of(key.0)) {
             let is_private =
                 self.arena().keys.grant(key.0).is_some_and(|grant| !grant.access.intersects(Access::REMOTE));
-            if *own_pd != pd
-                || key.0 != book.last_key_at(key_table::index_of(key.0))
-                || is_private && through.is_some()
-            {
-                return Err(Forbidden);
-            }
+            forbid_if(*own_pd != pd, key, OF_ANOTHER_PD)?;
+            forbid_if(
+                key.0 != book.last_key_at(key_table::index_of(key.0)),
+                key,
+                "is not its region's latest key",
+            )?;
+            forbid_if(
+                is_private && through.is_some(),
+                key,
+                "gives a peer no access, so a peer cannot invalidate it",
+            )?;
             self.revoke_if_mapped(key.0);
             return Ok(());
         }
         let window = book.window(key)?;
         let is_other_qps = window.bound.zip(through).is_some_and(|((_, binder), through)| binder != through);
-        if window.kind != WindowKind::Type2 || window.key != key.0 || window.pd != pd || is_other_qps {
-            return Err(Forbidden);
-        }
+        forbid_if(
+            window.kind != WindowKind::Type2,
+            key,
+            "is of a window of type 1, which cannot be invalidated",
+        )?;
+        forbid_if(window.key != key.0, key, "is not its window's latest key")?;
+        forbid_if(window.pd != pd, key, OF_ANOTHER_PD)?;
+        forbid_if(is_other_qps, key, "was bound through another QP")?;
         self.unbind(&mut book, key);
         Ok(())
     }
@@ -300,6 +330,9 @@ impl Node {
 }
 
 fn check_no_windows(book: &Book, region: u32) -> Result<()> {
-    let is_bound = book.window_counts.contains_key(&region);
-    if is_bound { Err(Error::new(Errno::BUSY, "a window is bound to the region")) } else { Ok(()) }
+    let Some(count) = book.window_counts.get(&region) else { return Ok(()) };
+    let bound = book.windows.values().filter(|window| window.bound.is_some_and(|(onto, _)| onto == region));
+    let users =
+        words::some_of(bound.map(|window| format!("the window of rkey {:#x}", window.key)), *count as usize);
+    Err(Error::new(Errno::BUSY, format!("the region of lkey {region:#x} is still used by {users}")))
 }

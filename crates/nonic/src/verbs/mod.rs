@@ -16,6 +16,7 @@ pub mod pass;
 pub mod qp;
 pub mod receive_queue;
 pub mod srq;
+pub mod users;
 pub mod work;
 pub mod xrc;
 
@@ -35,6 +36,7 @@ pub mod api {
     pub use super::qp::pacing::RateLimit;
     pub use super::qp::{Capacities, Qp, QpOptions, SendBatch};
     pub use super::srq::{Srq, SrqAttributes};
+    pub use super::users::User;
     pub use super::work::{
         Atomic, Bind, Destination, Immediate, Operation, Remote, SendFlags, SendRequest, Sge, Tag, Work,
     };

@@ -33,8 +33,8 @@ struct Receivers {
 pub struct Attachments(Mutex<Vec<(Membership, Lid)>>);
 
 impl Attachments {
-    pub fn is_empty(&self) -> bool {
-        self.0.lock().is_empty()
+    pub fn groups(&self) -> Vec<Gid> {
+        self.0.lock().iter().map(|(membership, _)| membership.group).collect()
     }
 }
 

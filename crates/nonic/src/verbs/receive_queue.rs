@@ -6,7 +6,7 @@ use nonic_os::Errno;
 use nonic_os::deque::Deque;
 
 use super::work::Sge;
-use crate::error::{Error, Result, require};
+use crate::error::{Error, Result, within_queue};
 
 pub struct ReceiveQueue {
     pub depth: u32,
@@ -35,9 +35,9 @@ impl ReceiveQueue {
 
     #[inline(always)]
     pub fn post(&mut self, id: u64, sges: &[Sge]) -> Result<()> {
-        require(sges.len() <= self.max_sges as usize, "the request has more SGEs than the queue allows")?;
+        within_queue("SGEs", sges.len() as u64, "limit", self.max_sges)?;
         if self.requests.len() >= self.depth as usize {
-            return Err(Error::new(Errno::NOMEM, "the receive queue is full"));
+            return Err(self.fullness());
         }
         let (first, further) =
             sges.split_first().map_or((Sge::default(), &[][..]), |(first, further)| (*first, further));
@@ -46,6 +46,21 @@ impl ReceiveQueue {
             self.further_sges.extend(further);
         }
         Ok(())
+    }
+
+    /// Whether any request has some of the same memory.
+    pub fn overlaps(&self, sges: &[Sge]) -> bool {
+        let firsts =
+            (0..self.len()).filter_map(|place| self.requests.get(place)).map(|posted| &posted.first_sge);
+        !sges.is_empty() && firsts.chain(&self.further_sges).any(|own| own.overlaps_any(sges))
+    }
+
+    #[cold]
+    fn fullness(&self) -> Error {
+        Error::new(
+            Errno::NOMEM,
+            format!("the receive queue is full: it was made for {} requests", self.depth),
+        )
     }
 
     /// Removes the oldest request, leaving its pieces in `sges`.

@@ -11,9 +11,10 @@ use super::cq::Cq;
 use super::domain::Resource;
 use super::qp::QpCore;
 use super::receive_queue::ReceiveQueue;
+use super::users::{User, is_at};
 use super::work::Sge;
 use super::xrc::XrcDomain;
-use crate::error::{Result, require};
+use crate::error::{Result, at_most, require};
 use crate::limits;
 use crate::node::QpNumber;
 
@@ -34,8 +35,8 @@ pub struct Srq {
 
 struct XrcTies {
     number: QpNumber,
-    _domain: Arc<XrcDomain>,
-    _cq: Arc<Cq>,
+    domain: Arc<XrcDomain>,
+    cq: Arc<Cq>,
 }
 
 /// The part of an SRQ that its QPs use.
@@ -70,14 +71,14 @@ impl Srq {
         let mut srq = Self::make(pd, depth, max_sges, cookie)?;
         let number = pd.node().take_qp_number()?;
         pd.node().begin_serving(Srqn(number.qpn), domain.id, &srq.core, &cq.core);
-        srq.xrc = Some(XrcTies { number, _domain: domain.clone(), _cq: cq.clone() });
+        srq.xrc = Some(XrcTies { number, domain: domain.clone(), cq: cq.clone() });
         Ok(Arc::new(srq))
     }
 
     fn make(pd: &Arc<Pd>, depth: u32, max_sges: u32, cookie: Cookie) -> Result<Self> {
         pd.context().device().check_usable()?;
         check_depth(depth)?;
-        require(max_sges <= limits::SGES, "the SRQ asks for more SGEs than the device allows")?;
+        at_most("max_sge", max_sges, limits::SGES)?;
         let requests = pd.new_queue(depth, Resource::SharedReceiveQueue)?;
         let id = pd.node().take_id(|node| &node.srqs)?;
         let state = State {
@@ -152,7 +153,8 @@ impl Srq {
 }
 
 fn check_depth(depth: u32) -> Result<()> {
-    require((1..=limits::QUEUE_DEPTH).contains(&depth), "the SRQ's size is out of the device's range")
+    require(depth > 0, "max_wr is 0, and an SRQ needs at least 1 entry")?;
+    at_most("max_wr", depth, limits::QUEUE_DEPTH)
 }
 
 impl Drop for Srq {
@@ -167,6 +169,14 @@ impl Drop for Srq {
 }
 
 impl SrqCore {
+    pub fn depth(&self) -> u32 {
+        self.state.lock().queue.depth
+    }
+
+    pub fn overlaps(&self, sges: &[Sge]) -> bool {
+        self.state.lock().queue.overlaps(sges)
+    }
+
     /// Takes a receive. If there is none, `waiter` is told when there is.
     pub fn take(&self, sges: &mut Vec<Sge>, waiter: Option<&Arc<QpCore>>) -> Option<u64> {
         let mut state = self.state.lock();
@@ -179,5 +189,12 @@ impl SrqCore {
             self.reporter.raise(AsyncKind::SrqLimitReached);
         }
         Some(id)
+    }
+}
+
+impl User for Srq {
+    fn uses(&self, address: usize) -> bool {
+        let is_tie = |xrc: &XrcTies| is_at([&xrc.domain], address) || is_at([&xrc.cq], address);
+        is_at([&self.pd], address) || self.xrc.as_ref().is_some_and(is_tie)
     }
 }

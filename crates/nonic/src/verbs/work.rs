@@ -15,6 +15,13 @@ pub struct Sge {
     pub key: LocalKey,
 }
 
+impl Sge {
+    pub(crate) fn overlaps_any(&self, others: &[Sge]) -> bool {
+        let end = |sge: &Sge| sge.address.saturating_add(sge.length.into());
+        others.iter().any(|other| self.address.max(other.address) < end(self).min(end(other)))
+    }
+}
+
 #[inline]
 pub fn total_length(sges: &[Sge]) -> u64 {
     match sges {

@@ -3,16 +3,17 @@
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::Instant;
 
+use nonic_os::Errno;
 use nonic_os::span::Spans;
-use nonic_os::{Errno, complain};
 use nonic_proto::subnet::{PKey, Passage};
 use nonic_proto::transport::{
-    Baton, Body, Discard, Failure, LastWord, MOST_PACKETS, Requester, Responder, Terms,
+    Baton, Body, Discard, LastWord, MOST_PACKETS, Requester, Responder, Syndrome, Terms,
 };
 use nonic_proto::{Message, Mtu, Nak, Operation, Psn, Srqn, Transport};
 
 use super::dispatch::Arrival;
 use super::executor::Execution;
+use super::failures::{self, Heard};
 use super::outbox::{Outbox, Payload, Stage};
 use super::roads::Berth;
 use super::route::{Route, Way};
@@ -21,6 +22,7 @@ use crate::error::{Error, Result};
 use crate::verbs::pass::Pass;
 use crate::verbs::qp::QpCore;
 use crate::verbs::qp::attributes::{Attributes, State};
+use crate::verbs::qp::complaints::LONG_WAIT;
 use crate::verbs::qp::requester::Outgoing;
 use crate::verbs::qp::rules::Rules;
 
@@ -36,7 +38,7 @@ pub struct WireLink {
     /// The earliest alarm that is still to sound.
     alarm: Option<Instant>,
     prompt_acks: u32,
-    has_heard_peer: bool,
+    heard: Heard,
 }
 
 enum Sending {
@@ -57,7 +59,7 @@ impl WireLink {
             is_arrival_mapped: false,
             alarm: None,
             prompt_acks: 0,
-            has_heard_peer: false,
+            heard: Heard::default(),
         }))
     }
 
@@ -67,7 +69,11 @@ impl WireLink {
     }
 
     pub(super) fn has_heard_peer(&self) -> bool {
-        self.has_heard_peer
+        self.heard.anything
+    }
+
+    pub(super) fn has_taken_nothing(&self) -> bool {
+        !self.responder.baton().has_taken(self.responder.expected().previous())
     }
 
     pub fn adopt(&mut self, attributes: &Attributes, passage: Option<Passage>) {
@@ -97,13 +103,19 @@ impl WireLink {
         if *source != self.route.way.destination {
             return Err(Discard::WrongPeer);
         }
-        self.has_heard_peer = true;
+        self.heard.anything = true;
         if packet.body.is_response() {
             let Sending::Reliable(requester) = &mut self.sending else { return Err(Discard::OutOfSequence) };
             let outcome = requester.handle_response(packet, now, |outgoing, bytes| {
                 sending::land(rules, outgoing, bytes, packet, payload)
             });
-            sending::complete(requester, rules);
+            if outcome.is_err()
+                && matches!(packet.body, Body::Acknowledge { syndrome: Syndrome::OutOfSequence, .. })
+                && !requester.has_used(packet.psn)
+            {
+                self.heard.wanted_psn = Some(packet.psn);
+            }
+            sending::complete(requester, rules, &self.heard);
             return outcome;
         }
         rules.hear_peer();
@@ -111,7 +123,7 @@ impl WireLink {
         if self.responder.owes_read() && !matches!(packet.body, Body::Read(_)) {
             self.speak(rules, now, false);
         }
-        let mut execution = Execution { rules, payload, is_mapped: &mut self.is_arrival_mapped };
+        let mut execution = Execution { rules, packet, payload, is_mapped: &mut self.is_arrival_mapped };
         let Some(shared) = execution.rules.qp.baton() else {
             return self.responder.handle_request(packet, &mut execution);
         };
@@ -160,9 +172,23 @@ impl WireLink {
         let now = Instant::now();
         self.alarm.take_if(|due| *due <= now);
         if let Sending::Reliable(requester) = &mut self.sending {
+            if requester.is_paused() || self.heard.is_awaited_for_ever(rules.attributes()) {
+                failures::note_wait(rules, requester.is_paused(), self.heard, now);
+            }
             requester.handle_timeout(now);
         }
         self.send(rules, now, true);
+        self.watch_endless_wait(rules);
+    }
+
+    /// With no time-out, nothing else would notice a request to a peer that never answers.
+    pub fn watch_endless_wait(&mut self, rules: &Rules) {
+        if self.alarm.is_none()
+            && matches!(self.sending, Sending::Reliable(_))
+            && self.heard.is_awaited_for_ever(rules.attributes())
+        {
+            rules.qp.node.set_alarm(rules.qp, *self.alarm.insert(Instant::now() + LONG_WAIT / 3));
+        }
     }
 
     /// Only an ACK or a NAK still goes out.
@@ -193,15 +219,7 @@ impl WireLink {
         self.speak(rules, now, must_ack);
         let mut due = self.responder.has_answers().then_some(now);
         if let Sending::Reliable(requester) = &mut self.sending {
-            if sending::complete(requester, rules) == Some(Failure::RetryExceeded)
-                && !self.has_heard_peer
-                && !self.route.is_cut
-            {
-                let peer = self.route.way.destination;
-                complain(&format!(
-                    "a QP never heard from {peer}: check that its peer is ready, and that UDP port 4791 is open both ways"
-                ));
-            }
+            sending::complete(requester, rules, &self.heard);
             due = due.or(requester.poll_timeout());
         }
         // A deadline mostly moves later, so an alarm is left to sound early and be set again.
@@ -241,6 +259,7 @@ impl WireLink {
             has_lost_source
         };
         if has_lost_source {
+            rules.blame_arrival(None, "the memory of an RDMA READ was deregistered, unmapped or protected before it had all been sent");
             rules.refuse_request(Nak::AccessViolation);
         }
         self.leave_last_word(rules.qp);
@@ -303,11 +322,9 @@ fn route(qp: &QpCore, found: Option<(Way, Mtu)>, attributes: &Attributes) -> Res
         .ok_or_else(|| Error::invalid("a QP cannot move from another host to this one"))?;
     if attributes.mtu > largest {
         let (asked, largest, peer) = (attributes.mtu.bytes(), largest.bytes(), way.destination);
-        let error = Error::invalid(format!(
+        return Err(Error::invalid(format!(
             "a path MTU of {asked} is too large for the route to {peer}, which allows {largest}"
-        ));
-        complain(&error);
-        return Err(error);
+        )));
     }
     wire.reception.expect(qp, way.origin);
     Ok((

@@ -1,15 +1,17 @@
 //! Running a request from the wire under the verbs rules.
 
 use nonic_os::span::Spans;
-use nonic_proto::transport::{Executor, Piece, Position, Target};
+use nonic_proto::transport::{Executor, Packet, Piece, Position, Target};
 use nonic_proto::{Atomic, Message, Nak, Operation, Refusal, Remote};
 
+use super::failures;
 use crate::verbs::qp::intake::Sender;
 use crate::verbs::qp::responder::Part;
 use crate::verbs::qp::rules::Rules;
 
 pub struct Execution<'a, 'q> {
     pub rules: &'a mut Rules<'q>,
+    pub packet: &'a Packet,
     pub payload: &'a [u8],
     /// Whether all the memory that the arriving message can reach was mapped when it began.
     pub is_mapped: &'a mut bool,
@@ -64,6 +66,7 @@ impl Executor for Execution<'_, '_> {
     }
 
     fn refuse_malformed(&mut self) -> Refusal {
+        self.rules.blame_arrival(None, failures::why_malformed(self.packet, self.rules.attributes().mtu));
         self.rules.refuse_request(Nak::InvalidRequest)
     }
 }

@@ -8,6 +8,7 @@ mod connected;
 mod datagrams;
 mod dispatch;
 mod executor;
+mod failures;
 mod lease;
 mod outbox;
 mod reception;

@@ -6,9 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use arrayvec::ArrayVec;
+use nonic_os::Errno;
 use nonic_os::span::{Span, Spans};
 use nonic_os::udp::{Burst, MOST_BURSTS};
-use nonic_os::{Errno, complain};
 use nonic_proto::transport::Packet;
 use nonic_wire::{Envelope, UDP_PORT};
 
@@ -235,16 +235,12 @@ impl<'a> Outbox<'a> {
     #[cold]
     fn explain(&self, errno: Errno) {
         let peer = self.route.way.destination;
-        match errno {
-            Errno::AGAIN | Errno::NOBUFS | Errno::INTR => {}
-            Errno::MSGSIZE => {
-                complain(&format!("packets are too long for the route to {peer}: use a smaller path MTU"))
-            }
-            Errno::PERM => {
-                complain(&format!("this host's firewall refuses packets to UDP port {UDP_PORT} of {peer}"))
-            }
-            _ => complain(&format!("cannot send to {peer}: {errno}")),
-        }
+        crate::explain::About::Process.explain(match errno {
+            Errno::AGAIN | Errno::NOBUFS | Errno::INTR => return,
+            Errno::MSGSIZE => format!("packets are too long for the route to {peer}: use a smaller path MTU"),
+            Errno::PERM => format!("this host's firewall refuses packets to UDP port {UDP_PORT} of {peer}"),
+            _ => format!("cannot send to {peer}: {errno}"),
+        });
     }
 
     fn destination(&self) -> SocketAddr {

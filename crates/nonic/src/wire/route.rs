@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use nonic_os::udp::{self, Marks, Sender};
-use nonic_os::{Errno, complain, interfaces};
+use nonic_os::{Errno, interfaces};
 use nonic_proto::subnet::Port;
 use nonic_proto::{Mtu, Qpn, Slot};
 use nonic_wire::UDP_PORT;
@@ -124,18 +124,15 @@ impl Node {
         else {
             return Ok(None);
         };
-        let find = || {
-            let way = Way::of(route).ok_or_else(|| {
-                let peer = route.destination.to_ip();
-                Error::new(
-                    Errno::NETUNREACH,
-                    format!("cannot reach {peer} from GID 0, which stays on this host: use GID 1"),
-                )
-            })?;
-            let source = port.gid(route.source_index).unwrap_or_default().to_ip();
-            Ok(Some((way, path_mtu(port, source, way.destination)?)))
-        };
-        find().inspect_err(complain)
+        let way = Way::of(route).ok_or_else(|| {
+            let peer = route.destination.to_ip();
+            Error::new(
+                Errno::NETUNREACH,
+                format!("cannot reach {peer} from GID 0, which stays on this host: use sgid_index 1"),
+            )
+        })?;
+        let source = port.gid(route.source_index).unwrap_or_default().to_ip();
+        Ok(Some((way, path_mtu(port, source, way.destination)?)))
     }
 }
 

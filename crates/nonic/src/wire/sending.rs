@@ -4,9 +4,10 @@ use std::ops::Range;
 use std::time::Instant;
 
 use nonic_os::span::Spans;
-use nonic_proto::transport::{Body, Failure, Packet, Requester, Terms};
+use nonic_proto::transport::{Body, Packet, Requester, Terms};
 use nonic_proto::{Operation, Psn};
 
+use super::failures::{self, Heard};
 use super::outbox::{Outbox, Payload, Stage};
 use super::route::Route;
 use crate::verbs::completion::Status;
@@ -64,24 +65,17 @@ pub fn land(rules: &Rules, outgoing: &Outgoing, bytes: Range<u32>, packet: &Pack
     landed.is_some()
 }
 
-/// Completes the sends that have ended, and gives the failure of the last if it had one.
+/// Completes the sends that have ended.
 #[inline]
-pub fn complete(requester: &mut Requester<Outgoing>, rules: &mut Rules) -> Option<Failure> {
-    while !rules.has_failed_send() {
-        let Err(failure) = requester.poll_outcome()? else {
-            rules.complete_oldest();
-            continue;
-        };
-        rules.fail_oldest(match failure {
-            Failure::RetryExceeded => Status::RetryExceeded,
-            Failure::RnrRetryExceeded => Status::RnrRetryExceeded,
-            Failure::Refused(nak) => nak.into(),
-            Failure::BadResponse => Status::BadResponse,
-            Failure::LocalMemory => Status::LocalProtection,
-        });
-        return Some(failure);
+pub fn complete(requester: &mut Requester<Outgoing>, rules: &mut Rules, heard: &Heard) {
+    while !rules.has_failed_send()
+        && let Some(outcome) = requester.poll_outcome()
+    {
+        match outcome {
+            Ok(()) => rules.complete_oldest(),
+            Err(failure) => failures::fail(rules, failure, *heard),
+        }
     }
-    None
 }
 
 /// A UC send is complete as soon as its bytes have left its memory.

@@ -9,7 +9,7 @@ use std::time::Instant;
 pub use nonic::raw::cm::{Parameters, RejectReason};
 pub use nonic::raw::dispatch::*;
 pub use nonic::raw::*;
-use nonic::settings::Settings;
+use nonic::settings::{Settings, Switch};
 
 pub const PATIENCE: Option<Duration> = Some(Duration::from_secs(60));
 pub const NOW: Option<Duration> = Some(Duration::ZERO);
@@ -35,6 +35,7 @@ impl Host {
         static FABRICS: AtomicU32 = AtomicU32::new(0);
         let (mut settings, number) = (Settings::default(), FABRICS.fetch_add(1, Ordering::Relaxed));
         settings.fabric = format!("dispatch-{}-{number}", std::process::id()).parse().unwrap();
+        settings.quiet = Switch(true);
         let device = until(|| {
             if let Ok(agent) = Agent::bind(settings.fabric_id()) {
                 std::thread::spawn(move || agent.run(Duration::from_millis(500)));

@@ -4,7 +4,7 @@ use nonic_os::clock;
 
 use super::CompletionQueue;
 use crate::abi::*;
-use crate::entry::{Errno, require};
+use crate::entry::{Errno, insist};
 use crate::handles;
 
 /// The completion that an extended poll has reached.
@@ -30,7 +30,7 @@ data_path_slot!(
         // SAFETY: the slot was found in this CQ, the options are null or a struct, and the cursor
         // is entered before it is moved or left.
         unsafe {
-            require(options.as_ref().is_none_or(|options| options.comp_mask == 0))?;
+            insist(options.as_ref().is_none_or(|options| options.comp_mask == 0), "comp_mask is not 0")?;
             let cursor = &queue(cq).cursor;
             cursor.enter();
             advance(cq).inspect_err(|_| cursor.leave())

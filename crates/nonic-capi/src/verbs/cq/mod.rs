@@ -13,7 +13,7 @@ use nonic::raw::{CompletionChannel, Context, Cookie, Cq, CqOptions, Moderation};
 use super::pd;
 use super::section::Section;
 use crate::abi::*;
-use crate::entry::{Errno, check_flags, given, require};
+use crate::entry::{Errno, check_flags, given, insist};
 use crate::handles::{self, Kind};
 
 const TIMESTAMPS: u64 = IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
@@ -28,6 +28,7 @@ impl Kind for CompletionQueue {
     type C = ibv_cq;
     type Whole = ibv_cq_ex;
 
+    const NOUN: &str = "CQ";
     const HANDLE_AT: Option<usize> = Some(offset_of!(ibv_cq, handle));
 
     fn check_unused(&self) -> Result<(), Errno> {
@@ -36,6 +37,10 @@ impl Kind for CompletionQueue {
 
     fn stop(&self) {
         self.cq.withdraw_events();
+    }
+
+    fn uses(&self, address: usize) -> bool {
+        nonic::raw::User::uses(&*self.cq, address)
     }
 }
 
@@ -76,7 +81,7 @@ slot!(
     pub fn modify_cq(cq: *mut ibv_cq, request: *mut ibv_modify_cq_attr) -> ErrnoValue<()> {
         // SAFETY: the caller passes null or a struct.
         let ibv_modify_cq_attr { attr_mask, moderate } = *given(unsafe { request.as_ref() })?;
-        require(attr_mask == IBV_CQ_ATTR_MODERATE)?;
+        insist(attr_mask == IBV_CQ_ATTR_MODERATE, "attr_mask is not IBV_CQ_ATTR_MODERATE")?;
         let moderation =
             Moderation { count: moderate.cq_count, period: Duration::from_micros(moderate.cq_period.into()) };
         Ok(handles::find::<CompletionQueue>(cq)?.cq.moderate(moderation)?)

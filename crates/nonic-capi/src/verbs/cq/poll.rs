@@ -6,12 +6,12 @@ use nonic::raw::{Arm, Completion, Tag};
 
 use super::CompletionQueue;
 use crate::abi::*;
-use crate::entry::require;
+use crate::entry::insist;
 use crate::handles;
 
 data_path_slot!(
     pub fn poll_cq(cq: *mut ibv_cq, room: c_int, entries: *mut ibv_wc) -> NegativeErrno<c_int> {
-        require(room == 0 || (room > 0 && !entries.is_null()))?;
+        insist(room == 0 || (room > 0 && !entries.is_null()), "num_entries is negative, or wc is null")?;
         // SAFETY: the caller came through this CQ's own context.
         let queue = unsafe { handles::behind::<CompletionQueue>(cq) };
         let mut next = entries;

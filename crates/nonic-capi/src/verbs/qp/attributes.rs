@@ -7,7 +7,7 @@ use nonic::raw::{
 
 use super::QueuePair;
 use crate::abi::*;
-use crate::entry::{Errno, given, require};
+use crate::entry::{Errno, concerns, decoded, given, insist};
 use crate::handles::{self, Found};
 use crate::verbs::device_attributes::VENDOR;
 
@@ -39,8 +39,11 @@ impl AnyQp {
 
 export!(
     pub fn ibv_modify_qp(qp: *mut ibv_qp, values: Option<&ibv_qp_attr>, mask: u32) -> ErrnoValue<()> {
-        let change = change(given(values)?, given(Mask::from_bits(mask))?)?;
-        AnyQp::find(qp)?.modify(&change)?;
+        let (found, mask) = (AnyQp::find(qp)?, decoded("attr_mask", mask, Mask::from_bits)?);
+        let modified = change(given(values)?, mask).and_then(|change| Ok(found.modify(&change)?));
+        // SAFETY: the QP was found, so its struct is live.
+        modified.inspect_err(|_| unsafe { concerns(qp) })?;
+        drop(found);
         refresh_state(qp);
         Ok(())
     }
@@ -80,7 +83,7 @@ export!(
     /// Leaves in `ece` the options that were accepted, which are none.
     fn ibv_set_ece(qp: *mut ibv_qp, ece: Option<&mut ibv_ece>) -> ErrnoValue<()> {
         let (_, ece) = (AnyQp::find(qp)?, given(ece)?);
-        require(ece.comp_mask == 0).map(|()| ece.options = 0)
+        insist(ece.comp_mask == 0, "comp_mask is not 0").map(|()| ece.options = 0)
     }
 );
 
@@ -88,7 +91,7 @@ slot!(
     pub fn modify_qp_rate_limit(qp: *mut ibv_qp, request: *mut ibv_qp_rate_limit_attr) -> ErrnoValue<()> {
         // SAFETY: the caller passes null or a struct.
         let request = given(unsafe { request.as_ref() })?;
-        require(request.comp_mask == 0)?;
+        insist(request.comp_mask == 0, "comp_mask is not 0")?;
         let rate_limit =
             RateLimit { kilobits_per_second: request.rate_limit, burst_bytes: request.max_burst_sz };
         let change = Change::new(Mask::RATE_LIMIT, Attributes { rate_limit, ..Attributes::default() });
@@ -112,27 +115,33 @@ fn change(from: &ibv_qp_attr, mask: Mask) -> Result<Change, Errno> {
     let to = &mut change.values;
     for attribute in mask {
         match attribute {
-            Mask::STATE => to.state = given(State::from_code(from.qp_state))?,
-            Mask::CUR_STATE => change.assumed_state = given(State::from_code(from.cur_qp_state))?,
+            Mask::STATE => to.state = decoded("qp_state", from.qp_state, State::from_code)?,
+            Mask::CUR_STATE => {
+                change.assumed_state = decoded("cur_qp_state", from.cur_qp_state, State::from_code)?
+            }
             Mask::EN_SQD_ASYNC_NOTIFY => to.announce_drained = from.en_sqd_async_notify != 0,
             Mask::ACCESS_FLAGS => to.access = Access::from_bits_truncate(from.qp_access_flags),
             Mask::PKEY_INDEX => to.pkey_index = from.pkey_index,
             Mask::PORT => to.port = from.port_num,
             Mask::QKEY => to.qkey = QKey(from.qkey),
             Mask::AV => to.vector = (&from.ah_attr).into(),
-            Mask::PATH_MTU => to.mtu = given(Mtu::from_code(from.path_mtu))?,
-            Mask::TIMEOUT => to.timeout = given(AckTimeout::new(from.timeout))?,
+            Mask::PATH_MTU => to.mtu = decoded("path_mtu, an enum ibv_mtu,", from.path_mtu, Mtu::from_code)?,
+            Mask::TIMEOUT => to.timeout = decoded("timeout", from.timeout, AckTimeout::new)?,
             Mask::RETRY_CNT => to.retry_count = RetryCount::saturating(from.retry_cnt),
             Mask::RNR_RETRY => to.rnr_retry = RnrRetry::saturating(from.rnr_retry),
-            Mask::MIN_RNR_TIMER => to.rnr_timer = given(RnrTimer::new(from.min_rnr_timer))?,
+            Mask::MIN_RNR_TIMER => {
+                to.rnr_timer = decoded("min_rnr_timer", from.min_rnr_timer, RnrTimer::new)?
+            }
             Mask::RQ_PSN => to.receive_psn = Psn::truncate(from.rq_psn),
             Mask::SQ_PSN => to.send_psn = Psn::truncate(from.sq_psn),
             Mask::MAX_QP_RD_ATOMIC => to.initiator_depth = from.max_rd_atomic,
             Mask::MAX_DEST_RD_ATOMIC => to.responder_resources = from.max_dest_rd_atomic,
-            Mask::DEST_QPN => to.peer = given(Qpn::new(from.dest_qp_num))?,
+            Mask::DEST_QPN => to.peer = decoded("dest_qp_num", from.dest_qp_num, Qpn::new)?,
             Mask::RATE_LIMIT => to.rate_limit.kilobits_per_second = from.rate_limit,
             Mask::PATH_MIG_STATE => {
-                require(from.path_mig_state <= IBV_MIG_ARMED)?;
+                decoded("path_mig_state", from.path_mig_state, |state| {
+                    (state <= IBV_MIG_ARMED).then_some(())
+                })?;
                 change.arms_migration = from.path_mig_state != IBV_MIG_MIGRATED;
             }
             // The device refuses the others by the mask alone.

@@ -10,7 +10,7 @@ use super::QueuePair;
 use super::draft::Draft;
 use super::send::{destination, immediate, remote, send_flags, word_at};
 use crate::abi::*;
-use crate::entry::{Errno, array, check_flags, given};
+use crate::entry::{Errno, array, check_flags, concerns, given};
 use crate::handles;
 use crate::verbs::{window, work_list};
 
@@ -58,10 +58,10 @@ data_path_slot!(
     fn complete(qp: *mut ibv_qp_ex) -> ErrnoValue<()> {
         // SAFETY: the caller has called `ibv_wr_start` on this QP.
         unsafe {
-            let QueuePair { qp, draft, .. } = queue_pair(qp);
+            let (pointer, QueuePair { qp, draft, .. }) = (qp, queue_pair(qp));
             let outcome = draft.with(|draft| draft.post(qp));
             draft.leave();
-            outcome
+            outcome.inspect_err(|_| concerns(pointer.cast()))
         }
     }
 

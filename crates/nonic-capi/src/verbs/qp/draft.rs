@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use nonic::raw::{Destination, Qp, SendBatch, SendFlags, SendRequest, Sge, Srqn, Work, limits};
 
-use crate::entry::{Errno, given, require};
+use crate::entry::{Errno, insist, refuse};
 
 /// Its vectors keep their room from one use to the next, so it soon stops allocating.
 #[derive(Default)]
@@ -35,6 +35,13 @@ impl Draft {
         self.mistake = None;
     }
 
+    #[inline]
+    fn last_of(requests: &mut [Request]) -> Result<&mut Request, Errno> {
+        requests
+            .last_mut()
+            .ok_or_else(|| refuse(Errno::INVAL, "data or an address was set before any request was begun"))
+    }
+
     /// Makes `change`, unless an earlier one failed.
     #[inline]
     pub fn edit(&mut self, change: impl FnOnce(&mut Self) -> Result<(), Errno>) {
@@ -58,19 +65,19 @@ impl Draft {
 
     #[inline]
     pub fn set_destination(&mut self, destination: Destination) -> Result<(), Errno> {
-        given(self.requests.last_mut())?.destination = Some(destination);
+        Self::last_of(&mut self.requests)?.destination = Some(destination);
         Ok(())
     }
 
     #[inline]
     pub fn set_srq(&mut self, srq: Srqn) -> Result<(), Errno> {
-        given(self.requests.last_mut())?.srq = srq;
+        Self::last_of(&mut self.requests)?.srq = srq;
         Ok(())
     }
 
     #[inline]
     pub fn set_sges(&mut self, sges: &[Sge]) -> Result<(), Errno> {
-        let request = given(self.requests.last_mut())?;
+        let request = Self::last_of(&mut self.requests)?;
         request.flags -= SendFlags::INLINE;
         request.data = self.sges.len()..self.sges.len() + sges.len();
         self.sges.extend_from_slice(sges);
@@ -83,11 +90,14 @@ impl Draft {
         &mut self,
         pieces: impl IntoIterator<Item = Result<&'a [u8], Errno>>,
     ) -> Result<(), Errno> {
-        let request = given(self.requests.last_mut())?;
+        let request = Self::last_of(&mut self.requests)?;
         let start = self.inline.len();
         for piece in pieces {
             self.inline.extend_from_slice(piece?);
-            require(self.inline.len() - start <= limits::INLINE_BYTES as usize)?;
+            insist(
+                self.inline.len() - start <= limits::INLINE_BYTES as usize,
+                "more inline data than the device allows",
+            )?;
         }
         request.flags |= SendFlags::INLINE;
         request.data = start..self.inline.len();

@@ -18,7 +18,7 @@ use super::cq::CompletionQueue;
 use super::section::Section;
 use super::{pd, xrc};
 use crate::abi::*;
-use crate::entry::{Errno, check_flags, given, require};
+use crate::entry::{Errno, check_flags, given, insist, meaningless};
 use crate::handles::{self, Kind};
 
 const SUPPORTED_FIELDS: u32 = IBV_QP_INIT_ATTR_PD
@@ -48,7 +48,10 @@ impl QueuePair {
     #[inline]
     pub unsafe fn behind<'a>(qp: *mut ibv_qp) -> Result<&'a Self, Errno> {
         // SAFETY: the caller's promise, and every other type of QP is of this kind.
-        unsafe { require((*qp).qp_type != IBV_QPT_XRC_RECV).map(|()| handles::behind(qp)) }
+        unsafe {
+            insist((*qp).qp_type != IBV_QPT_XRC_RECV, "an XRC target has no queues to post to")
+                .map(|()| handles::behind(qp))
+        }
     }
 }
 
@@ -63,6 +66,7 @@ impl Kind for QueuePair {
     type C = ibv_qp;
     type Whole = ibv_qp_ex;
 
+    const NOUN: &str = "QP";
     const HANDLE_AT: Option<usize> = Some(offset_of!(ibv_qp, handle));
 
     fn check_unused(&self) -> Result<(), Errno> {
@@ -71,6 +75,14 @@ impl Kind for QueuePair {
 
     fn stop(&self) {
         self.qp.stop();
+    }
+
+    fn name(&self) -> Option<String> {
+        Some(format!("{:?}", self.qp.number()))
+    }
+
+    fn uses(&self, address: usize) -> bool {
+        nonic::raw::User::uses(&self.qp, address)
     }
 }
 
@@ -114,7 +126,8 @@ slot!(
             return xrc::create_target(context, extended);
         }
         let pd = extended.pd;
-        require(extended.comp_mask & IBV_QP_INIT_ATTR_PD != 0 && pd::find(pd)?.context() == context)?;
+        insist(extended.comp_mask & IBV_QP_INIT_ATTR_PD != 0, "comp_mask lacks IBV_QP_INIT_ATTR_PD")?;
+        insist(pd::find(pd)?.context() == context, "the PD belongs to another context")?;
         // SAFETY: the extended request begins as the plain one does.
         create(pd, unsafe { &mut *request.cast() }, extensions)
     }
@@ -138,7 +151,7 @@ fn create(
     request: &mut ibv_qp_init_attr,
     extensions: Extensions,
 ) -> Result<*mut ibv_qp, Errno> {
-    require(request.qp_type != IBV_QPT_XRC_RECV)?;
+    insist(request.qp_type != IBV_QPT_XRC_RECV, "an XRC target needs ibv_create_qp_ex and an XRC domain")?;
     let domain = pd::find(pd)?;
     let context = domain.context();
     handles::create(context, |pointer| {
@@ -188,7 +201,7 @@ pub fn transport(qp_type: u32) -> Result<Transport, Errno> {
         IBV_QPT_UD => Ok(Transport::Ud),
         IBV_QPT_XRC_SEND | IBV_QPT_XRC_RECV => Ok(Transport::Xrc),
         IBV_QPT_RAW_PACKET | IBV_QPT_DRIVER => Err(Errno::OPNOTSUPP),
-        _ => Err(Errno::INVAL),
+        other => Err(meaningless("qp_type", other)),
     }
 }
 

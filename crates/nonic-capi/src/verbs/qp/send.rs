@@ -4,12 +4,12 @@ use std::ffi::c_void;
 
 use nonic::raw::{
     AddressHandle, Atomic, Destination, Immediate, Operation, QKey, Qpn, Remote, RemoteKey, SendBatch,
-    SendFlags, SendRequest, Srqn, Tag, Transport, Work,
+    SendFlags, SendRequest, Sge, Srqn, Tag, Transport, Work,
 };
 
 use super::QueuePair;
 use crate::abi::*;
-use crate::entry::{Errno, given, require};
+use crate::entry::{Errno, concerns, decoded, insist, meaningless};
 use crate::handles;
 use crate::verbs::{window, work_list};
 
@@ -17,12 +17,13 @@ data_path_slot!(
     pub fn post_send(qp: *mut ibv_qp, first: *mut ibv_send_wr, bad: *mut *mut ibv_send_wr) -> ErrnoValue<()> {
         // SAFETY: the caller came through this QP's own context, and passes a list of requests.
         unsafe {
-            let qp = &QueuePair::behind(qp).inspect_err(|_| work_list::blame(first, bad))?.qp;
+            let (pointer, qp) =
+                (qp, &QueuePair::behind(qp).inspect_err(|_| work_list::blame(first, bad))?.qp);
             let transport = qp.options().transport;
             let mut batch = qp.sends().inspect_err(|_| work_list::blame(first, bad))?;
             work_list::post_each(first, bad, |request| {
                 if !try_express(&mut batch, request) {
-                    push(&mut batch, request, transport)?;
+                    push(&mut batch, request, transport).inspect_err(|_| concerns(pointer))?;
                 }
                 Ok(request.next)
             })
@@ -39,9 +40,11 @@ data_path_slot!(
 unsafe fn try_express(batch: &mut SendBatch, request: &ibv_send_wr) -> bool {
     // SAFETY: the caller's promise. Any bytes are a valid remote range.
     unsafe {
-        let (Ok(flags), 1, Ok(sges)) =
-            (send_flags(request.send_flags), request.num_sge, work_list::sges(request.sg_list, 1))
-        else {
+        let (Some(flags), 1, Some(sges)) = (
+            SendFlags::from_bits(request.send_flags),
+            request.num_sge,
+            request.sg_list.cast::<[Sge; 1]>().as_ref(),
+        ) else {
             return false;
         };
         let range = || remote(request.wr.rdma.rkey, request.wr.rdma.remote_addr);
@@ -117,7 +120,7 @@ unsafe fn work(request: &ibv_send_wr) -> Result<Work, Errno> {
             return unsafe { window::posted_bind(*mw, *rkey, bind_info) };
         }
         IBV_WR_TSO | IBV_WR_FLUSH => return Err(Errno::OPNOTSUPP),
-        _ => return Err(Errno::INVAL),
+        other => return Err(meaningless("opcode", other)),
     }))
 }
 
@@ -128,12 +131,11 @@ unsafe fn work(request: &ibv_send_wr) -> Result<Work, Errno> {
 /// The request's SGEs are live, and so is their memory if it is inline.
 unsafe fn inline_word(request: &ibv_send_wr) -> Result<u64, Errno> {
     // SAFETY: the caller's promise.
-    let [sge] = (unsafe { work_list::sges(request.sg_list, request.num_sge as usize)? }) else {
-        return Err(Errno::INVAL);
-    };
-    require(request.send_flags & IBV_SEND_INLINE != 0 && sge.length == 8)?;
+    let sges = unsafe { work_list::sges(request.sg_list, request.num_sge as usize)? };
+    let is_word = request.send_flags & IBV_SEND_INLINE != 0 && matches!(sges, [Sge { length: 8, .. }]);
+    insist(is_word, "an atomic write takes one inline SGE of 8 bytes")?;
     // SAFETY: likewise.
-    unsafe { word_at(sge.address as *const c_void) }
+    unsafe { word_at(sges[0].address as *const c_void) }
 }
 
 /// # Safety
@@ -141,12 +143,13 @@ unsafe fn inline_word(request: &ibv_send_wr) -> Result<u64, Errno> {
 /// `place` is null, or has eight readable bytes.
 pub(super) unsafe fn word_at(place: *const c_void) -> Result<u64, Errno> {
     // SAFETY: the caller's promise.
-    require(!place.is_null()).map(|()| unsafe { place.cast::<u64>().read_unaligned() })
+    insist(!place.is_null(), "the pointer to the word is null")
+        .map(|()| unsafe { place.cast::<u64>().read_unaligned() })
 }
 
 #[inline]
 pub fn send_flags(flags: u32) -> Result<SendFlags, Errno> {
-    given(SendFlags::from_bits(flags))
+    decoded("send_flags", flags, SendFlags::from_bits)
 }
 
 #[inline]
@@ -164,7 +167,7 @@ pub(super) fn immediate(data: be32) -> Immediate {
 /// `ah` is null or live.
 #[inline]
 pub(super) unsafe fn destination(ah: *mut ibv_ah, qpn: u32, qkey: u32) -> Result<Destination, Errno> {
-    require(!ah.is_null())?;
+    insist(!ah.is_null(), "a datagram needs an address handle, and its ah is null")?;
     // SAFETY: the caller's promise.
     let vector = unsafe { handles::behind::<AddressHandle>(ah) }.vector();
     Ok(Destination { vector, qpn: Qpn::truncate(qpn), qkey: QKey(qkey) })

@@ -85,7 +85,9 @@ impl Receiver {
         let status = self.line.0.endpoint.status()?;
         match cause.kind() {
             ErrorKind::Disconnected if status.phase == Phase::Disconnected && !status.has_failed => Ok(()),
-            ErrorKind::Disconnected => Err(Error::broken()),
+            ErrorKind::Disconnected => {
+                Err(Error::broken().explained_by(self.line.0.endpoint.last_failure().as_ref()))
+            }
             _ => Err(cause),
         }
     }

@@ -8,6 +8,7 @@ use super::{Dispatcher, State};
 use crate::dispatch::event::{Completed, Consumer};
 use crate::dispatch::ledger::Ledger;
 use crate::dispatch::pump::Chore;
+use crate::explain::Case;
 use crate::verbs::completion::{Completion, Opcode, Status};
 use crate::verbs::cq::Cq;
 
@@ -94,17 +95,25 @@ impl<C: Consumer> Dispatcher<C> {
 
     /// Gives none for a completion that is suppressed, held, or of an endpoint that is going.
     #[inline(always)]
-    fn resolve(&self, state: &mut State<C>, completion: Completion) -> Option<Completed<C>> {
+    fn resolve(&self, state: &mut State<C>, mut completion: Completion) -> Option<Completed<C>> {
         let Seat { ledger, premature } = state.seats.get_mut(&completion.qpn.get())?;
         let ticket = ledger.redeem(completion.id)?;
         match completion.status {
             Status::Success if !ticket.is_signaled => return None,
-            Status::Success | Status::Flushed => {}
-            _ => self.hub.pump.ask(Chore::Break(ledger.endpoint)),
+            Status::Success => {}
+            status => Case(completion.source) = self.take_failure(ledger, completion.id, status),
         }
         let completed = Completed { endpoint: ledger.tag.clone(), cookie: ticket.cookie, completion };
         let Some(premature) = premature else { return Some(completed) };
         premature.push(completed);
         None
+    }
+
+    #[cold]
+    fn take_failure(&self, ledger: &Ledger<C>, id: u64, status: Status) -> Case {
+        if status != Status::Flushed {
+            self.hub.pump.ask(Chore::Break(ledger.endpoint));
+        }
+        ledger.dossier.take(id)
     }
 }

@@ -155,6 +155,7 @@ impl<C: Consumer> EndpointCore<C> {
         let mut link = self.link.lock();
         let Some((id, _)) = link.id.as_ref().filter(|(_, key)| key.0 == pending.cookie.0) else { return };
         let event = pending.open();
+        id.last_failure().iter().for_each(|failure| self.ledger.dossier.file_for_connection(failure));
         let private_data = event.parameters.map(|parameters| parameters.private_data).unwrap_or_default();
         let unreachable = |errno| {
             let peer = link.remote.map(|peer| peer.to_string()).unwrap_or_default();
@@ -329,7 +330,8 @@ impl<C: Consumer> EndpointCore<C> {
 
     fn announce(&self, change: ConnectionChange) {
         if let Some(dispatcher) = &self.connection {
-            dispatcher.deliver(Event::Connection { endpoint: self.ledger.tag.clone(), change });
+            let (endpoint, cause) = (self.ledger.tag.clone(), self.ledger.dossier.of_connection());
+            dispatcher.deliver(Event::Connection { endpoint, change, cause });
         }
     }
 }

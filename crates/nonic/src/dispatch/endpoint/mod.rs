@@ -20,6 +20,7 @@ use super::ledger::{self, Ledger, Ticket, Tickets};
 use super::shared_queue::SharedQueue;
 use crate::cm::api::DATAGRAM_QKEY;
 use crate::error::{Error, Result};
+use crate::explain::Explanation;
 use crate::limits;
 use crate::verbs::context::{Cookie, Pd};
 use crate::verbs::cq::{Cq, CqOptions};
@@ -113,6 +114,7 @@ impl<C: Consumer> Endpoint<C> {
             sends: BiasedMutex::new(Tickets::new(granted.sends)),
             receives: BiasedMutex::new(Tickets::new(granted.receives)),
             shared: options.shared_queue.cloned(),
+            dossier: qp.keep_dossier().clone(),
         });
         ledger.shared.iter().for_each(|shared| _ = shared.endpoints.fetch_add(1, Ordering::Relaxed));
         let (takes_sends, is_resetting, link, hub) =
@@ -129,6 +131,11 @@ impl<C: Consumer> Endpoint<C> {
     /// For queries, multicast, and connecting by hand. Requests must go through the endpoint.
     pub fn qp(&self) -> &Qp {
         &self.0.qp
+    }
+
+    /// Why its last connection failed, if that is known.
+    pub fn last_failure(&self) -> Option<Explanation> {
+        self.0.ledger.dossier.of_connection()
     }
 
     pub fn tag(&self) -> &C::Tag {

@@ -160,14 +160,16 @@ impl Transmitter {
     #[cold]
     fn go_unheard(&mut self, rules: &mut Rules, outgoing: &Outgoing) -> Step {
         if !rules.qp.transport.is_reliable() || !has_good_keys(rules, outgoing) {
-            return self.drop_unheard(rules, outgoing);
+            let Attributes { vector, peer, .. } = *rules.attributes();
+            return self.lose(rules, outgoing, &vector, peer);
         }
         let (now, Attributes { timeout, retry_count, .. }) = (Instant::now(), *rules.attributes());
+        self.note_silence(rules, now);
         let presence = || presence(rules, self.target.as_ref(), &mut self.last_answer);
         match self.silence.get_or_insert(Silence::new(now)).wait(now, timeout, retry_count, presence) {
             Wait::On => {}
             Wait::Until(due) => rules.qp.node.set_alarm(rules.qp, due),
-            Wait::Expired => rules.fail_oldest(Status::RetryExceeded),
+            Wait::Expired => self.give_up(rules),
         }
         Step::Blocked
     }

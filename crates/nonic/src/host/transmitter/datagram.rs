@@ -25,7 +25,7 @@ impl Transmitter {
     pub(super) fn send_datagram(&mut self, rules: &mut Rules, outgoing: &Outgoing) -> Step {
         let to = rules.destination(outgoing);
         let Some((port, passage)) = rules.port().zip(rules.passage()) else {
-            return self.drop_unheard(rules, outgoing);
+            return self.lose(rules, outgoing, &to.vector, to.qpn);
         };
         if let Some(group) = to.vector.group() {
             let datagram = Datagram { is_multicast: true, ..describe(&to, port, passage) };
@@ -36,14 +36,14 @@ impl Transmitter {
             return if is_abroad {
                 self.send_abroad(rules, outgoing, &to)
             } else {
-                self.drop_unheard(rules, outgoing)
+                self.lose(rules, outgoing, &to.vector, to.qpn)
             };
         };
         let path_bits = arrival.path_bits_of(to.vector.lid).unwrap_or_default();
         let datagram = Datagram { path_bits, ..describe(&to, port, Passage { to: arrival.id, ..passage }) };
         match self.put_in_lane(rules, outgoing, &to, datagram) {
             Ok(true) => self.finish(rules, outgoing),
-            Ok(false) => self.drop_unheard(rules, outgoing),
+            Ok(false) => self.lose(rules, outgoing, &to.vector, to.qpn),
             Err(snag) => self.meet(snag, rules),
         }
     }
@@ -57,7 +57,7 @@ impl Transmitter {
         datagram: Datagram,
     ) -> Step {
         if to.qpn != Qpn::MULTICAST {
-            return self.drop_unheard(rules, outgoing);
+            return self.lose(rules, outgoing, &to.vector, to.qpn);
         }
         let FanOut(receivers, served) =
             self.fan_out.take().unwrap_or_else(|| FanOut(rules.qp.node.receivers(group), 0));
@@ -80,6 +80,8 @@ impl Transmitter {
     fn send_abroad(&mut self, rules: &mut Rules, outgoing: &Outgoing, to: &Destination) -> Step {
         if crate::wire::send_datagrams(rules, to).is_some() {
             Step::Moved
+        } else if to.vector.group().is_none() {
+            self.lose(rules, outgoing, &to.vector, to.qpn)
         } else {
             self.drop_unheard(rules, outgoing)
         }

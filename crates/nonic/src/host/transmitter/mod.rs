@@ -3,6 +3,7 @@
 mod connected;
 mod datagram;
 mod express;
+mod losses;
 mod xrc;
 
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use nonic_os::span::Spans;
 use nonic_proto::{Qpn, Srqn, Transport};
 
 use self::datagram::FanOut;
+use self::losses::FirstSilence;
 use self::xrc::Parked;
 use super::by_qpn::ByQpn;
 use super::end::End;
@@ -43,6 +45,7 @@ pub struct Transmitter {
     /// The lane whose verdicts the next send is waiting for.
     waiting_on: Option<Qpn>,
     silence: Option<Silence>,
+    first_silence: Option<Box<FirstSilence>>,
     /// Where the peer's doorbell stood at the last attempt that went unheard.
     last_answer: Option<Heard>,
     /// When the last pause ends.
@@ -155,12 +158,15 @@ impl Transmitter {
 
     #[cold]
     fn lose_lane(&mut self, responder: Qpn, reason: Release, rules: &mut Rules) -> Step {
+        let has_note = matches!(reason, Release::RnrExceeded | Release::Refused(_));
+        let cause = self.lanes.get(responder).filter(|_| has_note).map(|lane| lane.refusal());
         self.close_lane(responder, &rules.qp.node);
         self.responder_cannot_pull |= reason == Release::CannotPull;
         self.cursor = Cursor::default();
-        match reason.status() {
-            Some(status) => rules.fail_oldest(status),
-            None => rules.rewind(),
+        match (reason.status(), cause) {
+            (Some(status), Some(cause)) => rules.fail_oldest_because(status, cause),
+            (Some(status), None) => rules.fail_oldest(status),
+            (None, _) => rules.rewind(),
         }
         Step::Moved
     }

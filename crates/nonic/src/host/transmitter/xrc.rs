@@ -56,6 +56,8 @@ impl Transmitter {
     /// The target hears the request, and no process has its SRQ.
     pub(super) fn refuse_for_target(&mut self, rules: &mut Rules, intake: &Intake) -> Step {
         rules.qp.node.fail_target(intake.qpn, intake.life, Some(AsyncKind::QpInvalidRequest));
-        self.doom(rules, Status::RemoteInvalidRequest)
+        let why = format!("no running process of this fabric has remote_srqn {:#x}", self.srq.0.get());
+        rules.doom_outgoing_because(Status::RemoteInvalidRequest, why);
+        Step::Moved
     }
 }

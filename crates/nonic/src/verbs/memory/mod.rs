@@ -19,6 +19,7 @@ use self::sharing::Share;
 pub use self::sharing::{Allocation, Sharing};
 use super::domain::Pd;
 use super::key_table::{Access, Grant, Shared};
+use super::users::{User, is_at};
 use crate::error::{Error, Result, require};
 use crate::limits;
 use crate::node::Node;
@@ -62,7 +63,7 @@ struct Terms {
 #[derive(Clone)]
 enum Backing {
     Program,
-    Device { _kept: Arc<DeviceMemory> },
+    Device { kept: Arc<DeviceMemory> },
     Nothing,
 }
 
@@ -91,7 +92,7 @@ impl Region {
         let address =
             memory.part(offset, length).map_err(|error| Error::invalid(error.to_string()))?.address();
         let (extent, backing) =
-            (Extent { address, length, iova: address as u64 }, Backing::Device { _kept: memory.clone() });
+            (Extent { address, length, iova: address as u64 }, Backing::Device { kept: memory.clone() });
         Self::new(Terms { pd: pd.clone(), extent, access, backing })
     }
 
@@ -108,11 +109,9 @@ impl Region {
         terms.check()?;
         // SAFETY: whoever gave the terms vouches for the memory.
         let share = unsafe { Share::of(&node, terms.extent, terms.access) };
-        Ok(Self {
-            key: node.add_region(|key| terms.grant(key, &share))?,
-            node,
-            terms: Mutex::new((terms, share)),
-        })
+        let key = node.add_region(|key| terms.grant(key, &share))?;
+        terms.show_to_audit(key);
+        Ok(Self { key, node, terms: Mutex::new((terms, share)) })
     }
 
     /// If this fails, the region is as it was.
@@ -139,6 +138,8 @@ impl Region {
         // SAFETY: the caller's promise.
         let share = unsafe { Share::of(&self.node, new.extent, new.access) };
         self.node.replace_region(&new.grant(self.key, &share))?;
+        self.node.audit.iter().for_each(|audit| audit.release_region(self.key));
+        new.show_to_audit(self.key);
         *current = (new, share);
         Ok(())
     }
@@ -169,7 +170,10 @@ impl Region {
 
 impl Drop for Region {
     fn drop(&mut self) {
-        self.node.unless_inherited(|node| node.remove_region(self.key));
+        self.node.unless_inherited(|node| {
+            node.audit.iter().for_each(|audit| audit.release_region(self.key));
+            node.remove_region(self.key);
+        });
     }
 }
 
@@ -194,7 +198,7 @@ fn check_terms(extent @ Extent { address, length, iova }: Extent, access: Access
 
 fn check_access(access: Access) -> Result<()> {
     let may_change = access.contains(Access::LOCAL_WRITE) || !access.intersects(Access::REMOTE_CHANGES);
-    require(may_change, "remote write and atomic access need local write access")
+    require(may_change, "IBV_ACCESS_REMOTE_WRITE and IBV_ACCESS_REMOTE_ATOMIC need IBV_ACCESS_LOCAL_WRITE")
 }
 
 fn grant(key: u32, pd: &Pd, Extent { address, length, iova }: Extent, access: Access) -> Grant {
@@ -231,10 +235,23 @@ impl Terms {
         };
         self.pd.node().mappings.check(address..address + length, need).map_err(|errno| match errno {
             Errno::FAULT => {
-                Error::new(errno, "part of the region is unmapped, or protected against the access")
+                let fault =
+                    if need == Need::Write { "unmapped or not writable" } else { "unmapped or not readable" };
+                Error::new(errno, format!("some of the {length} bytes at {address:#x} are {fault}"))
             }
             errno => Error::os("read this process's mappings in /proc")(errno),
         })
+    }
+
+    fn show_to_audit(&self, key: u32) {
+        let Extent { address, length, .. } = self.extent;
+        let is_pinned = matches!(self.backing, Backing::Program) && !self.access.contains(Access::ON_DEMAND);
+        self.pd
+            .node()
+            .audit
+            .iter()
+            .filter(|_| is_pinned)
+            .for_each(|audit| audit.watch_region(key, address..address + length));
     }
 
     fn grant(&self, key: u32, share: &Share) -> Grant {
@@ -274,5 +291,21 @@ impl Window {
 impl Drop for Window {
     fn drop(&mut self) {
         self.pd.node().unless_inherited(|node| node.remove_window(self.first_key));
+    }
+}
+
+impl User for Region {
+    fn uses(&self, address: usize) -> bool {
+        // The caller holds a lock that must be the innermost.
+        self.terms.try_lock().is_some_and(|terms| {
+            is_at([&terms.0.pd], address)
+                || matches!(&terms.0.backing, Backing::Device { kept } if is_at([kept], address))
+        })
+    }
+}
+
+impl User for Window {
+    fn uses(&self, address: usize) -> bool {
+        is_at([&self.pd], address)
     }
 }

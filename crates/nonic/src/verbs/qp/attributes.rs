@@ -6,7 +6,8 @@ use nonic_proto::{AckTimeout, Mtu, Psn, QKey, Qpn, RetryCount, RnrRetry, RnrTime
 use serde::{Deserialize, Serialize};
 
 use super::pacing::RateLimit;
-use crate::error::{Error, Result, require};
+use crate::error::{Error, Result, at_most};
+use crate::explain::words;
 use crate::limits;
 use crate::verbs::address::{self, AddressVector};
 use crate::verbs::key_table::Access;
@@ -29,6 +30,10 @@ pub enum State {
 }
 
 impl State {
+    pub(crate) fn takes_sends(self) -> bool {
+        !matches!(self, Self::Reset | Self::Init | Self::Rtr)
+    }
+
     pub fn from_code(code: u32) -> Option<Self> {
         use State::*;
         [Reset, Init, Rtr, Rts, Sqd, Sqe, Error].get(code as usize).copied()
@@ -145,37 +150,48 @@ impl Change {
         if self.mask.contains(Mask::ALT_PATH) || self.arms_migration {
             return Err(Error::new(Errno::OPNOTSUPP, "the device has no alternate paths"));
         }
-        let refuse =
-            |why: String| Err(Error::invalid(format!("{transport:?} QP from {from:?} to {to:?}: {why}")));
+        let refuse = |why: String| {
+            let (transport, from, to) = (words::transport(transport), words::state(from), words::state(to));
+            Err(Error::invalid(format!("for {transport} from {from} to {to}, {why}")))
+        };
         let Some((required, optional)) = masks(transport, from, to) else {
-            return refuse("no such transition".into());
+            return refuse("there is no such transition".into());
         };
         let (required, optional) =
             ((required - ignored) & known_to(transport), optional & known_to(transport) | ignored);
         let (missing, extra) = (required - self.mask, self.mask - required - optional - Mask::STATE);
-        if !missing.is_empty() {
-            refuse(format!("missing {missing:?}"))
-        } else if !extra.is_empty() {
-            refuse(format!("not allowed: {extra:?}"))
-        } else {
-            Ok(())
-        }
+        let fault = |verb, mask: Mask| {
+            (!mask.is_empty()).then(|| format!("{verb} {}", words::flags("IBV_QP_", mask)))
+        };
+        let faults: Vec<_> =
+            [fault("lacks", missing), fault("must not have", extra)].into_iter().flatten().collect();
+        if faults.is_empty() { Ok(()) } else { refuse(format!("attr_mask {}", faults.join(", and "))) }
     }
 
     fn check_values(&self, from: State, new: &Attributes, port: Option<&Port>) -> Result<()> {
         let sets = |flag| self.mask.contains(flag);
-        require(
-            !sets(Mask::CUR_STATE) || self.assumed_state == from,
-            "the QP is not in the state given as current",
-        )?;
-        require(!sets(Mask::PORT) || port.is_some(), "the device has no such port")?;
-        require(usize::from(new.pkey_index) < Port::PKEY_TABLE_LEN, "the P_Key index is past the table")?;
-        let depth = new.initiator_depth.max(new.responder_resources);
-        require(depth <= limits::OUTSTANDING_READS, "more outstanding reads than the device allows")?;
+        if sets(Mask::CUR_STATE) && self.assumed_state != from {
+            let (assumed, from) = (words::state(self.assumed_state), words::state(from));
+            return Err(Error::invalid(format!("cur_qp_state is {assumed}, and the QP is in {from}")));
+        }
+        if sets(Mask::PORT) && port.is_none() {
+            return Err(Error::invalid(format!(
+                "port_num is {}, and the device has no such port: they count from 1",
+                new.port
+            )));
+        }
+        at_most("pkey_index", new.pkey_index.into(), Port::PKEY_TABLE_LEN - 1)?;
+        at_most("max_rd_atomic", new.initiator_depth, limits::OUTSTANDING_READS)?;
+        at_most("max_dest_rd_atomic", new.responder_resources, limits::OUTSTANDING_READS)?;
         let Some(port) = port.filter(|_| sets(Mask::AV) || sets(Mask::PORT) && from == State::Sqd) else {
             return Ok(());
         };
-        require(new.vector.port == new.port, "the address names another port than the QP's")?;
+        if new.vector.port != new.port {
+            return Err(Error::invalid(format!(
+                "ah_attr.port_num is {}, and the QP is on port {}",
+                new.vector.port, new.port
+            )));
+        }
         address::check(port, &new.vector)
     }
 }

@@ -1,6 +1,6 @@
 //! The part of a QP that links and the connection manager use: its lock, and its changes of state.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use nonic_agent::messages::EndId;
 use nonic_os::Errno;
@@ -14,6 +14,8 @@ use super::intake::Intake;
 use super::placement::Placement;
 use super::rules::{Queues, Rules, Stores};
 use crate::error::{Error, Result, require};
+use crate::explain::Dossier;
+use crate::host::Standing;
 use crate::link::{Parting, QpLink};
 use crate::node::{Node, QpNumber};
 use crate::verbs::context::{AsyncKind, Pd, PdNumber, Reporter};
@@ -44,6 +46,8 @@ pub struct QpCore {
     pub receive_cq: Arc<CqCore>,
     pub srq: Option<Arc<SrqCore>>,
     pub role: Role,
+    /// Only a dispatcher's QP has one.
+    pub dossier: OnceLock<Arc<Dossier>>,
     pub(super) locked: BiasedMutex<Locked>,
 }
 
@@ -86,6 +90,7 @@ impl QpCore {
             receive_cq: options.receive_cq.core.clone(),
             srq: options.srq.as_ref().map(|srq| srq.core.clone()),
             role: Role::Own(pd.context().reporter(options.cookie)),
+            dossier: OnceLock::new(),
             locked: Locked::new(Queues::new(options.capacities, stores, pd.node().layout())),
         }
     }
@@ -102,6 +107,20 @@ impl QpCore {
                 server.life,
                 Some(kind).filter(|kind| AsyncKind::OF_QPS.contains(kind)),
             ),
+        }
+    }
+
+    /// Lets peers see why the QP does not hear them.
+    pub(super) fn show(&self, standing: Standing) {
+        self.node.arena().nameplate.show(self.index, self.qpn, standing);
+    }
+
+    /// As in "SEND (wr_id 7)". Programs that keep a pointer there print it in hexadecimal.
+    pub fn name_request(&self, kind: &str, id: u64) -> String {
+        match id {
+            _ if self.dossier.get().is_some() => kind.into(),
+            ..=0xffff_ffff => format!("{kind} (wr_id {id})"),
+            _ => format!("{kind} (wr_id {id:#x})"),
         }
     }
 
@@ -151,11 +170,18 @@ impl QpCore {
             locked.link.connect(self, port, &new)?;
         }
         match new.state {
-            State::Reset => locked.reset(self, Parting::Silent),
+            State::Reset => {
+                self.show(Standing::In(State::Reset));
+                locked.reset(self, Parting::Silent);
+                self.dossier.get().into_iter().for_each(|dossier| dossier.clear());
+            }
             State::Error => locked.fail(self),
             _ => {
                 if new.rate_limit != old.rate_limit {
                     locked.queues.sends.pacer = Default::default();
+                }
+                if let Some(audit) = self.node.audit.as_ref().filter(|_| old.state == State::Reset) {
+                    audit.book(self, locked.queues.sends.capacities);
                 }
                 locked.queues.attributes = new;
                 locked.publish(self);
@@ -179,6 +205,7 @@ impl QpCore {
         self.detach_all();
         let mut locked = self.lock();
         locked.drive(self, QpLink::catch_up);
+        self.show(Standing::Destroyed);
         locked.reset(self, Parting::LeavesLastWord);
         locked.is_destroyed = true;
         if let Role::Own(reporter) = &self.role {
@@ -286,10 +313,12 @@ impl Locked {
             return rules.flush();
         }
         (rules.queues.intake, rules.queues.placement.is_open_to_express) = (None, false);
+        qp.show(Standing::In(State::Error));
         // The connection manager picks new PSNs each time.
         let parting = if self.connection.is_some() { Parting::LeavesLastWord } else { Parting::Silent };
         self.link.stop(&mut rules, parting);
         if rules.queues.lost_completion {
+            rules.explain_lost_completion();
             qp.raise(AsyncKind::QpFatal);
         }
         rules.flush();
@@ -300,6 +329,9 @@ impl Locked {
     }
 
     fn reset(&mut self, qp: &Arc<QpCore>, parting: Parting) {
+        if let Some(audit) = qp.node.audit.as_ref().filter(|_| self.queues.attributes.state != State::Reset) {
+            audit.forget(qp);
+        }
         self.queues.intake = None;
         self.link.stop(&mut Rules { qp, queues: &mut self.queues }, parting);
         self.link = QpLink::default();
@@ -318,6 +350,11 @@ impl Locked {
         let before = std::mem::replace(&mut rules.queues.intake, intake);
         self.drive(qp, |link, rules| {
             link.publish(rules, before, has_moved);
+            qp.show(if link.wire.is_some() {
+                Standing::ConnectedAbroad
+            } else {
+                Standing::In(rules.attributes().state)
+            });
             link.transmit(rules);
         });
     }

@@ -1,8 +1,11 @@
 //! Queue pairs, as their user sees them.
 
 pub mod attributes;
+mod audited;
+pub mod complaints;
 mod core;
 pub mod express;
+pub mod inquest;
 pub mod intake;
 pub mod pacing;
 mod placement;
@@ -26,8 +29,11 @@ use super::context::{Cookie, Pd};
 use super::cq::Cq;
 use super::domain::Resource;
 use super::srq::Srq;
+use super::users::{User, is_at};
 use super::work::{SendRequest, Sge};
-use crate::error::{Error, Result, require};
+use crate::error::{Error, Result, at_most, require};
+use crate::explain::{Dossier, words};
+use crate::host::Standing;
 use crate::limits;
 
 /// Adapters round a send queue's entries up, and programs use the inline room that this leaves.
@@ -47,9 +53,11 @@ impl Capacities {
     fn granted(self, takes_no_receives: bool) -> Result<Self> {
         let (receives, receive_sges) =
             if takes_no_receives { (0, 0) } else { (self.receives, self.receive_sges.max(1)) };
-        require(self.sends.max(receives) <= limits::QUEUE_DEPTH, "a queue is deeper than the device allows")?;
-        require(self.send_sges.max(receive_sges) <= limits::SGES, "more SGEs than the device allows")?;
-        require(self.inline_bytes <= limits::INLINE_BYTES, "more inline data than the device allows")?;
+        at_most("max_send_wr", self.sends, limits::QUEUE_DEPTH)?;
+        at_most("max_recv_wr", receives, limits::QUEUE_DEPTH)?;
+        at_most("max_send_sge", self.send_sges, limits::SGES)?;
+        at_most("max_recv_sge", receive_sges, limits::SGES)?;
+        at_most("max_inline_data", self.inline_bytes, limits::INLINE_BYTES)?;
         let inline_bytes = self.inline_bytes.max(LEAST_INLINE_BYTES);
         Ok(Self { sends: self.sends, receives, send_sges: self.send_sges.max(1), receive_sges, inline_bytes })
     }
@@ -73,7 +81,7 @@ pub struct Qp {
     core: Arc<QpCore>,
     options: QpOptions,
     has_connected_receives: bool,
-    _pd: Arc<Pd>,
+    pd: Arc<Pd>,
 }
 
 impl Qp {
@@ -101,13 +109,19 @@ impl Qp {
         );
         let core =
             pd.node().add_qp(|number| QpCore::new(pd, &options, std::mem::take(&mut stores), number))?;
+        core.show(Standing::In(State::Reset));
         let has_connected_receives =
             matches!(options.transport, Transport::Rc | Transport::Uc) && options.srq.is_none();
-        Ok(Self { core, options, has_connected_receives, _pd: pd.clone() })
+        Ok(Self { core, options, has_connected_receives, pd: pd.clone() })
     }
 
     pub fn number(&self) -> Qpn {
         self.core.qpn
+    }
+
+    /// From now on its explanations are kept, and leave out the IDs of requests, which are not its user's.
+    pub(crate) fn keep_dossier(&self) -> &Arc<Dossier> {
+        self.core.dossier.get_or_init(Arc::default)
     }
 
     /// The options as granted.
@@ -144,12 +158,15 @@ impl Qp {
     /// Gives EBUSY while it is attached to a group. Dropping it anyway detaches it.
     pub fn check_unused(&self) -> Result<()> {
         self.core.node.check_not_inherited()?;
-        let is_unused = self.core.attachments.is_empty();
-        if is_unused {
-            Ok(())
-        } else {
-            Err(Error::new(Errno::BUSY, "the QP is attached to a multicast group"))
+        let groups = self.core.attachments.groups();
+        if groups.is_empty() {
+            return Ok(());
         }
+        let groups = words::some_of(groups.iter().map(|group| group.to_ip().to_string()), groups.len());
+        Err(Error::new(
+            Errno::BUSY,
+            format!("{:?} is still attached to the multicast group {groups}", self.number()),
+        ))
     }
 
     /// Begins a list of sends, which start when the batch is dropped.
@@ -228,10 +245,14 @@ impl SendBatch<'_> {
     #[inline]
     pub unsafe fn push(&mut self, request: &SendRequest) -> Result<()> {
         let queues = &mut self.locked.queues;
-        let is_early = matches!(queues.attributes.state, State::Reset | State::Init | State::Rtr);
-        require(!is_early, "a QP takes no sends before it reaches RTS")?;
         // SAFETY: the caller's promise is the same.
-        unsafe { queues.sends.push(request, self.srq, self.qp)? };
+        unsafe {
+            if queues.placement.takes_sends_freely {
+                queues.sends.push(request, self.srq, self.qp)?;
+            } else {
+                queues.push_with_care(*request, self.srq, self.qp)?;
+            }
+        }
         self.pushed += 1;
         Ok(())
     }
@@ -278,5 +299,12 @@ impl Drop for SendBatch<'_> {
         if self.pushed > 0 {
             self.locked.transmit(self.qp);
         }
+    }
+}
+
+impl User for Qp {
+    fn uses(&self, address: usize) -> bool {
+        let QpOptions { send_cq, receive_cq, srq, .. } = &self.options;
+        is_at([send_cq, receive_cq], address) || is_at(srq, address) || is_at([&self.pd], address)
     }
 }

@@ -19,6 +19,8 @@ pub struct Placement {
     packet_bits: u32,
     /// It is in RTS with no rate limit, and has a passage to one peer on this host.
     pub is_open_to_express: bool,
+    /// It is known to take sends, and `--strict` has no wish to see them.
+    pub takes_sends_freely: bool,
 }
 
 impl Rules<'_> {
@@ -37,6 +39,10 @@ impl Rules<'_> {
     #[inline]
     pub fn passage(&self) -> Option<Passage> {
         self.queues.placement.passage
+    }
+
+    pub(super) fn has_peer_abroad(&self) -> bool {
+        self.queues.placement.metering.is_some_and(|metering| metering.peer.is_none())
     }
 
     pub(super) fn place(&mut self, is_on_wire: bool) {
@@ -64,10 +70,19 @@ impl Rules<'_> {
         let is_open_to_express = has_peer_here
             && passage.is_some()
             && self.qp.transport != Transport::Xrc
+            && self.qp.node.audit.is_none()
             && attributes.state == State::Rts
             && attributes.rate_limit.kilobits_per_second == 0;
+        let takes_sends_freely = attributes.state.takes_sends() && self.qp.node.audit.is_none();
         self.queues.sends.datagram_bytes = mtu.unwrap_or_default().bytes();
-        self.move_to(Placement { passage, peer_lid, metering, packet_bits, is_open_to_express });
+        self.move_to(Placement {
+            passage,
+            peer_lid,
+            metering,
+            packet_bits,
+            is_open_to_express,
+            takes_sends_freely,
+        });
     }
 
     pub(super) fn move_to(&mut self, placement: Placement) {

@@ -12,6 +12,7 @@ use super::send_queue::{Payload, SendEntry};
 use crate::verbs::completion::{Completion, Opcode, Status};
 use crate::verbs::cq::Entry;
 use crate::verbs::key_table::Access;
+use crate::verbs::keys::Forbidden;
 use crate::verbs::pass::{self, Pass};
 use crate::verbs::work::{Destination, Message, Operation, SendFlags, Sge, Work};
 
@@ -104,7 +105,7 @@ impl Rules<'_> {
         };
         match outcome {
             Ok(()) => self.complete_oldest(),
-            Err(_) => self.fail_oldest(Status::WindowBind),
+            Err(Forbidden(why)) => self.fail_oldest_because(Status::WindowBind, why),
         }
     }
 
@@ -157,6 +158,7 @@ impl Rules<'_> {
         }
     }
 
+    /// A fault in its own memory or length needs no cause, since that can be found later.
     pub fn fail_oldest(&mut self, status: Status) {
         self.queues.send_fault.get_or_insert(status);
     }
@@ -168,6 +170,7 @@ impl Rules<'_> {
 
     pub(super) fn flush_sends(&mut self) {
         let mut first = self.queues.send_fault.take();
+        first.into_iter().for_each(|status| self.explain_failed_send(status));
         while !self.queues.sends.entries.is_empty() {
             self.retire_oldest(first.take().unwrap_or(Status::Flushed));
         }

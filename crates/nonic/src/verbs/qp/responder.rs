@@ -20,6 +20,7 @@ use crate::verbs::context::{AsyncKind, PdNumber};
 use crate::verbs::cq::Entry;
 use crate::verbs::grh::GRH_BYTES;
 use crate::verbs::key_table::Access;
+use crate::verbs::keys::Forbidden;
 use crate::verbs::pass::Pass;
 use crate::verbs::work::{self, Atomic, Message, Operation, Sge, Tag};
 
@@ -96,26 +97,34 @@ impl Rules<'_> {
         spans: &mut Spans<'p>,
     ) -> Result<(), Refusal> {
         let (message, intake) = (&part.message, self.intake().ok_or(Refusal::Dropped)?);
-        let is_stray = part.datagram.is_some_and(|datagram| !self.takes_datagram(&datagram, intake.passage));
-        if is_stray || !part.is_first && !self.queues.arrival.is_wanted {
+        if let Some(stray) = part.datagram.filter(|datagram| !self.takes_datagram(datagram, intake.passage)) {
+            self.explain_stray(sender.qpn, stray);
+            return Err(Refusal::Dropped);
+        }
+        if !part.is_first && !self.queues.arrival.is_wanted {
             return Err(Refusal::Dropped);
         }
         match intake.admit(sender, message) {
-            Err(nak) => return Err(self.refuse_request(nak)),
+            Err(nak) => return Err(self.refuse_admission(nak, *sender, *message)),
             Ok(None) => {}
             Ok(Some(claim)) => {
-                pass.add(claim, spans).ok_or_else(|| self.refuse_memory(message.operation))?;
+                pass.add(claim, spans).ok_or_else(|| self.refuse_claim(claim, message.operation))?;
                 spans.clip(part.range.start as usize..part.range.end as usize);
             }
         }
         // On a wire, only a WRITE's last packet shows that it needs a receive.
         self.queues.arrival.is_wanted = true;
         if message.operation.takes_receive() && !self.take_receive() {
+            self.note_no_receive(
+                sender.qpn,
+                message.operation,
+                part.datagram.is_some_and(|datagram| datagram.is_multicast),
+            );
             self.queues.arrival.is_wanted = self.qp.transport.is_reliable();
             return Err(if self.queues.arrival.is_wanted { Refusal::NotReady } else { Refusal::Dropped });
         }
         if matches!(message.operation, Operation::Send(_)) {
-            self.open_receive(pass, part, spans)
+            self.open_receive(pass, sender, part, spans)
         } else {
             Ok(())
         }
@@ -140,11 +149,13 @@ impl Rules<'_> {
     fn open_receive<'p>(
         &mut self,
         pass: &'p Pass,
+        sender: &Sender,
         part: &Part,
         spans: &mut Spans<'p>,
     ) -> Result<(), Refusal> {
         let sges = &self.queues.arrival.sges;
         if work::total_length(sges) < part.message.length.into() {
+            self.blame_length(sender.qpn, part.message);
             return Err(self.halt(Nak::InvalidRequest, ReceiveFault::Completion(Status::LocalLength)));
         }
         pass.resolve(sges, part.range.clone(), self.receive_pd(), Access::LOCAL_WRITE, spans)
@@ -195,11 +206,15 @@ impl Rules<'_> {
     pub fn run_atomic(&mut self, atomic: Atomic, spans: &Spans) -> Result<u64, Refusal> {
         // This comes first, since no reference may be made to a word that is not there.
         if spans.may_fault() && !spans.pieces().iter().all(|word| nonic_os::ferry::is_writable(*word)) {
+            self.blame_arrival(None, "the atomic's word, which is on demand, is not mapped or not writable");
             return Err(self.refuse_request(Nak::AccessViolation));
         }
         // An aligned IOVA can still name a misaligned word, in a zero-based region or window.
         let word = spans.pieces().first().and_then(|span| span.as_atomic());
-        let word = word.ok_or_else(|| self.refuse_request(Nak::InvalidRequest))?;
+        let Some(word) = word else {
+            self.blame_arrival(None, "the atomic's word is not aligned to 8 bytes in the responder's memory");
+            return Err(self.refuse_request(Nak::InvalidRequest));
+        };
         Ok(match atomic {
             Atomic::FetchAdd(addend) => word.fetch_add(addend, SeqCst),
             Atomic::Write(value) => {
@@ -218,8 +233,9 @@ impl Rules<'_> {
         let (qp, message) = (self.qp, &part.message);
         let tag = message.operation.tag();
         if let Some(Tag::Invalidate(key)) = tag
-            && qp.node.invalidate(key, qp.pd, Some(qp.serial)).is_err()
+            && let Err(Forbidden(why)) = qp.node.invalidate(key, qp.pd, Some(qp.serial))
         {
+            self.blame_arrival(Some(message.operation), why);
             return Err(self.halt(Nak::AccessViolation, ReceiveFault::Completion(Status::WindowBind)));
         }
         self.count_arrival(message, part.datagram.map_or(0, |_| GRH_BYTES as u32));
@@ -277,6 +293,7 @@ impl Rules<'_> {
     /// The message may not touch the memory that it is meant for, or that memory has been unmapped.
     #[cold]
     pub fn refuse_memory(&mut self, operation: Operation) -> Refusal {
+        self.blame_memory(operation);
         match operation {
             Operation::Send(_) => {
                 self.halt(Nak::OperationalError, ReceiveFault::Completion(Status::LocalProtection))
@@ -293,6 +310,7 @@ impl Rules<'_> {
     pub fn refuse_request(&mut self, nak: Nak) -> Refusal {
         if !self.qp.transport.is_reliable() {
             self.queues.arrival.is_wanted = false;
+            self.explain_dropped_request();
             return Refusal::Dropped;
         }
         let kind = if nak == Nak::AccessViolation {
@@ -312,6 +330,7 @@ impl Rules<'_> {
     /// Receives that are still on an SRQ stay there, for its other QPs.
     pub(super) fn flush_receives(&mut self) {
         let mut first = None;
+        self.queues.receive_fault.into_iter().for_each(|fault| self.explain_refusal(fault));
         match self.queues.receive_fault.take() {
             Some(ReceiveFault::Completion(status)) => first = Some(status),
             Some(ReceiveFault::Event(kind)) => self.qp.raise(kind),

@@ -12,6 +12,7 @@ use nonic_proto::subnet::Layout;
 
 use super::attributes::Attributes;
 use super::express::Memos;
+use super::inquest::Inquest;
 use super::intake::{Intake, Life};
 use super::placement::Placement;
 use super::responder::{Arrival, ReceiveFault};
@@ -46,6 +47,7 @@ pub struct Queues {
     pub(super) send_fault: Option<Status>,
     pub(super) receive_fault: Option<ReceiveFault>,
     pub(super) lost_completion: bool,
+    pub(super) inquest: Option<Box<Inquest>>,
 }
 
 /// Where its two queues keep their entries.
@@ -75,6 +77,7 @@ impl Queues {
             send_fault: None,
             receive_fault: None,
             lost_completion: false,
+            inquest: None,
         }
     }
 

@@ -12,7 +12,8 @@ use nonic_proto::{Atomic, Srqn, Transport};
 
 use super::pacing::Pacer;
 use super::{Capacities, QpCore};
-use crate::error::{Error, Result, require};
+use crate::error::{Error, Result, require, within_queue};
+use crate::explain::words;
 use crate::limits;
 use crate::verbs::completion::Status;
 use crate::verbs::cq::Seat;
@@ -90,7 +91,7 @@ impl SendQueue {
         let SendRequest { id, work, mut flags, destination, .. } = *request;
         let sges = if work.has_memory() { request.sges } else { &[] };
         let length = work::total_length(sges);
-        self.check(request, sges, length, qp.transport)?;
+        self.check(request, sges, length, qp)?;
         if qp.signal_all {
             flags |= SendFlags::SIGNALED;
         }
@@ -147,28 +148,38 @@ impl SendQueue {
     }
 
     #[inline]
-    fn check(&self, request: &SendRequest, sges: &[Sge], length: u64, transport: Transport) -> Result<()> {
-        require(request.work.is_offered_by(transport), "this kind of QP has no such operation")?;
+    fn check(&self, request: &SendRequest, sges: &[Sge], length: u64, qp: &QpCore) -> Result<()> {
+        let transport = qp.transport;
+        if !request.work.is_offered_by(transport) {
+            return Err(not_offered(request.work, transport));
+        }
         require(
             request.destination.is_some() || transport.is_connected(),
             "a datagram needs an address handle",
         )?;
-        require(
-            sges.len() <= self.capacities.send_sges as usize,
-            "the request has more SGEs than the queue allows",
-        )?;
+        within_queue("SGEs", sges.len() as u64, "max_send_sge", self.capacities.send_sges)?;
         if request.flags.contains(SendFlags::INLINE) {
             let fetches = matches!(request.work, Work::Transfer(operation) if operation.fetches());
             require(!fetches || !request.work.has_memory(), "a READ or an atomic cannot be inline")?;
-            require(length <= self.capacities.inline_bytes.into(), "more inline data than the queue allows")?;
+            within_queue("inline bytes", length, "max_inline_data", self.capacities.inline_bytes)?;
         }
-        if !self.has_room() {
-            return Err(Error::new(
-                Errno::NOMEM,
-                "the send queue is full: its slots come back as completions are polled",
-            ));
-        }
-        Ok(())
+        if self.has_room() { Ok(()) } else { Err(self.fullness(qp)) }
+    }
+
+    #[cold]
+    fn fullness(&self, qp: &QpCore) -> Error {
+        let is_signaled =
+            |place| self.entries.get(place).is_some_and(|entry| entry.flags.contains(SendFlags::SIGNALED));
+        let is_stuck = qp.send_cq.is_empty() && !(0..self.entries.len()).any(is_signaled) && !self.has_room();
+        let why = if is_stuck {
+            "none of its requests is signalled, so no completion will give their slots back"
+        } else {
+            "its slots come back as completions are polled"
+        };
+        Error::new(
+            Errno::NOMEM,
+            format!("the send queue is full, at its max_send_wr of {}: {why}", self.capacities.sends),
+        )
     }
 
     #[inline(always)]
@@ -227,6 +238,11 @@ impl SendQueue {
             _ => length <= self.datagram_bytes.into(),
         }
     }
+}
+
+#[cold]
+fn not_offered(work: Work, transport: Transport) -> Error {
+    Error::invalid(format!("{} QPs have no {}", words::transport(transport), words::work(work)))
 }
 
 #[inline(always)]

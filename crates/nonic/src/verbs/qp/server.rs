@@ -41,6 +41,7 @@ impl QpCore {
             receive_cq: cq.clone(),
             srq: Some(srq.clone()),
             role: Role::Server(server),
+            dossier: Default::default(),
             locked: Locked::new(Queues { life: server.life, ..queues }),
         }
     }

@@ -14,6 +14,7 @@ use nonic_proto::{Qpn, Srqn};
 
 use super::TargetState;
 use crate::error::{Error, Result};
+use crate::explain::{About, words};
 use crate::node::Node;
 use crate::verbs::context::{AsyncKind, Reporter};
 use crate::verbs::cq::CqCore;
@@ -97,6 +98,11 @@ impl Node {
         self.update_servers(record.qpn, record.revision, state);
         let event = event.and_then(|code| AsyncKind::OF_QPS.into_iter().find(|kind| *kind as u8 == code));
         if let Some((kind, holders)) = event.zip(self.xrc.holders.lock().get(&record.qpn)) {
+            if let Some(event) = words::fatal_event(kind) {
+                let why =
+                    "a request through it was refused. Its sender, or the process with the SRQ, says why";
+                About::Process.explain(format!("the XRC target {:?} failed with {event}: {why}", record.qpn));
+            }
             holders.iter().for_each(|reporter| reporter.raise(kind));
         }
     }

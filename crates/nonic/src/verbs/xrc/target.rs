@@ -19,6 +19,7 @@ use crate::verbs::domain::PdNumber;
 use crate::verbs::qp::QpSerial;
 use crate::verbs::qp::attributes::{Attributes, Change, Mask, State};
 use crate::verbs::qp::intake::{Intake, Life};
+use crate::verbs::users::{User, is_at};
 
 /// Linux lets a program set these on a target, and takes no notice.
 const OF_SENDERS_ONLY: Mask = Mask::MAX_QP_RD_ATOMIC.union(Mask::RETRY_CNT).union(Mask::RNR_RETRY);
@@ -201,5 +202,11 @@ impl Node {
             )?;
             Ok(Some(AsyncKind::CommunicationEstablished))
         });
+    }
+}
+
+impl User for XrcTarget {
+    fn uses(&self, address: usize) -> bool {
+        is_at([&self.domain], address)
     }
 }

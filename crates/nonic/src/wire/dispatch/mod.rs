@@ -1,6 +1,7 @@
 //! Checking the datagrams of one batch, and handing each run of them to its QP.
 
 mod misdirected;
+mod strays;
 
 use std::cell::RefCell;
 use std::iter::Peekable;
@@ -10,7 +11,6 @@ use std::time::Instant;
 
 use nonic_agent::counters::Counter;
 use nonic_agent::messages::{Hint, Misdirected};
-use nonic_os::complain;
 use nonic_os::span::Spans;
 use nonic_os::udp::{Datagram, Inbox, Marks};
 use nonic_proto::subnet::PortId;
@@ -18,9 +18,11 @@ use nonic_proto::transport::{Body, Discard, Drops, LastWord, Packet, SuspectPeer
 use nonic_proto::{Qpn, Transport};
 use nonic_wire::Envelope;
 
+use self::strays::Strays;
 use super::outbox::{Outbox, Stage};
 use super::route::Way;
 use super::{Wire, datagrams};
+use crate::explain::About;
 use crate::link::QpLink;
 use crate::node::Node;
 use crate::verbs::qp::QpCore;
@@ -40,6 +42,7 @@ pub struct Arrival<'a> {
 pub struct Tally {
     pub drops: Drops,
     suspects: SuspectPeers,
+    strays: Strays,
 }
 
 /// What a batch held.
@@ -88,7 +91,11 @@ impl Batch<'_> {
             while let Some(arrival) =
                 arrivals.next_if(|next| (next.packet.destination, next.packet.srq) == (qpn, srq))
             {
-                self.count(self.answer_for_departed(qpn, &arrival));
+                let outcome = self.answer_for_departed(qpn, &arrival);
+                if outcome == Err(Discard::NoSuchQp) {
+                    self.tally.borrow_mut().strays.note_unheard(&arrival, self.node, self.now);
+                }
+                self.count(outcome);
             }
         }
         drop(arrivals);
@@ -104,7 +111,7 @@ impl Batch<'_> {
         match decoded {
             Err(Discard::BadIcrc) if nonic_wire::is_read_response(datagram.bytes) => {}
             Err(Discard::BadIcrc) if tally.suspects.note_failure(source) => {
-                complain(&nonic_wire::blame_nat(source))
+                About::Process.explain(nonic_wire::blame_nat(source));
             }
             Err(_) => {}
             Ok(_) => tally.suspects.note_success(source),
@@ -159,7 +166,9 @@ impl Batch<'_> {
                 && let Some(arrival) =
                     arrivals.next_if(|next| (next.packet.destination, next.packet.srq) == (qp.qpn, srq))
             {
-                self.count(self.take(&arrival, link, rules));
+                self.count(self.take(&arrival, link, rules).inspect_err(|reason| {
+                    self.tally.borrow_mut().strays.note_refused(&arrival, *reason, link, rules, self.now)
+                }));
             }
             has_outrun_handshake = was_unheard && !is_unheard(link) && rules.is_in_handshake();
             match &mut link.wire {

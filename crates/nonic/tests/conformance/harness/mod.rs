@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 pub use nonic::raw::Transport::{Rc, Uc, Ud, Xrc};
 pub use nonic::raw::*;
 pub use nonic::settings::Link;
-use nonic::settings::{Net, Settings};
+use nonic::settings::{Net, Settings, Switch};
 
 pub use self::endpoint::*;
 pub use self::hosts::{new_address, new_group, new_host};
@@ -47,6 +47,7 @@ impl Testbed {
     pub fn new(configure: fn(&mut Settings)) -> Self {
         let mut settings = Settings::default();
         settings.fabric = format!("conformance-{}-{}", std::process::id(), unique()).parse().unwrap();
+        settings.quiet = Switch(true);
         configure(&mut settings);
         Self(settings)
     }
