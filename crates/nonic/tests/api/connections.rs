@@ -62,7 +62,7 @@ fn a_failure_names_its_cause_at_both_ends() {
     assert_eq!(kind(active.send(b"too long")), ErrorKind::TooLong);
     assert_eq!(kind(passive.receive()), ErrorKind::TooLong);
     let later = active.send(b"").unwrap_err();
-    assert!(later.kind() == ErrorKind::Broken && later.to_string().contains("must fit"), "{later}");
+    assert!(later.kind() == ErrorKind::Broken && later.to_string().contains("the receive has room for"), "{later}");
 
     let (mut active, mut passive) = pair();
     let region = passive.domain().region(8, Access::READ).unwrap();
@@ -97,7 +97,7 @@ fn connecting_says_why_it_failed() {
     assert_eq!(kind(device.listen(address)), ErrorKind::AddressInUse);
     assert_eq!(kind(device.listen("192.0.2.1:1")), ErrorKind::AddressUnavailable);
     assert_eq!(kind(device.connect("no port")), ErrorKind::InvalidInput);
-    assert_eq!(device.connect("127.0.0.1:1").unwrap_err().to_string(), "nobody listens at that address");
+    assert!(device.connect("127.0.0.1:1").unwrap_err().to_string().contains("nobody listens there"));
     let options = ConnectionOptions::new;
     for bad in
         [options().private_data([0; 57]), options().receive_depth(0), options().receive_depth(u32::MAX)]

@@ -4,6 +4,7 @@
 
 mod connections;
 mod devices;
+mod explanations;
 mod memory;
 mod programs;
 mod queue_pairs;

@@ -158,7 +158,7 @@ static inline struct ibv_ah_attr path_to(struct card card)
 		.port_num = PORT};
 }
 
-static inline void move_to(struct end *end, enum ibv_qp_state state)
+static inline int mask_for(struct end *end, enum ibv_qp_state state)
 {
 	enum { ROUTE = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN };
 	static const int masks[][IBV_QPS_ERR + 1] = {
@@ -169,7 +169,12 @@ static inline void move_to(struct end *end, enum ibv_qp_state state)
 		[IBV_QPT_UD][IBV_QPS_INIT] = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY,
 		[IBV_QPT_UD][IBV_QPS_RTS] = IBV_QP_SQ_PSN,
 	};
-	struct ibv_qp_attr values = {.qp_state = state,
+	return IBV_QP_STATE | masks[end->qp->qp_type == IBV_QPT_UD ? IBV_QPT_UD : IBV_QPT_RC][state];
+}
+
+static inline struct ibv_qp_attr values_for(struct end *end, enum ibv_qp_state state)
+{
+	return (struct ibv_qp_attr){.qp_state = state,
 		.port_num = PORT,
 		.qkey = QKEY,
 		.qp_access_flags = ALL_ACCESS,
@@ -182,8 +187,12 @@ static inline void move_to(struct end *end, enum ibv_qp_state state)
 		.rnr_retry = 7,
 		.timeout = end->timeout,
 		.retry_cnt = end->retries};
-	int type = end->qp->qp_type == IBV_QPT_UD ? IBV_QPT_UD : IBV_QPT_RC;
-	OK(ibv_modify_qp(end->qp, &values, IBV_QP_STATE | masks[type][state]));
+}
+
+static inline void move_to(struct end *end, enum ibv_qp_state state)
+{
+	struct ibv_qp_attr values = values_for(end, state);
+	OK(ibv_modify_qp(end->qp, &values, mask_for(end, state)));
 }
 
 static inline enum ibv_qp_state state_of(struct ibv_qp *qp)
