@@ -87,7 +87,9 @@ fn open_mpi_over_openib() {
 
 #[test]
 fn fio() {
+    // It destroys its CQ before its QP, and is rightly told so.
     let script = r#"
+        export NONIC_QUIET=1
         job="fio --name=job --ioengine=rdma --port=7471 --bs=64k --size=8m --iodepth=4"
         moves 8000000 pair "$job" --rw=read "--rw=write --verb=write --hostname=$server"
     "#;
