@@ -108,7 +108,12 @@ impl Client {
     }
 
     pub fn hint(&self, hint: &Hint) {
-        _ = self.hints.try_send(&messages::encode(hint));
+        _ = self.hints.try_send(&messages::encode(hint), None);
+    }
+
+    /// Has the agent close an iWARP socket in good order, should this process end first.
+    pub fn entrust(&self, socket: BorrowedFd) {
+        _ = self.hints.try_send(&messages::encode(&Hint::Stream), Some(socket));
     }
 
     pub fn leave(&self) {

@@ -339,6 +339,8 @@ pub enum Hint {
     DataArrived(EndId),
     /// It has acted on every notice before this mark.
     Reached(u64),
+    /// It carries a copy of an iWARP socket.
+    Stream,
 }
 
 pub fn encode(message: &impl Serialize) -> Vec<u8> {

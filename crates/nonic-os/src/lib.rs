@@ -29,6 +29,7 @@ pub mod socket;
 pub mod span;
 pub mod spawn;
 pub mod stand_in;
+pub mod stream;
 pub mod sync;
 pub mod udp;
 pub mod uninherited;
@@ -36,6 +37,7 @@ pub mod vitals;
 pub mod void;
 pub mod waiter;
 pub mod wake;
+pub mod watch;
 
 use std::os::fd::AsFd;
 use std::time::Duration;

@@ -49,36 +49,36 @@ impl Socket {
     }
 
     pub fn is_same_user(&self) -> bool {
-        self.peer().is_some_and(|peer| peer.uid == rustix::process::geteuid().as_raw())
+        is_same_user(self.as_fd())
     }
 
     pub fn peer_pid(&self) -> Option<i32> {
-        self.peer().map(|peer| peer.pid).filter(|pid| *pid != 0)
-    }
-
-    fn peer(&self) -> Option<libc::ucred> {
-        // A peer outside this PID namespace has the ID 0, which rustix's credentials cannot hold.
-        let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
-        let (place, mut size) = ((&raw mut peer).cast(), size_of_val(&peer) as libc::socklen_t);
-        // SAFETY: `place` has `size` writable bytes.
-        let failed = unsafe {
-            libc::getsockopt(self.0.as_raw_fd(), libc::SOL_SOCKET, libc::SO_PEERCRED, place, &mut size)
-        };
-        (failed == 0).then_some(peer)
+        peer(self.as_fd()).map(|peer| peer.pid).filter(|pid| *pid != 0)
     }
 
     pub fn send(&self, message: &[u8], descriptor: Option<BorrowedFd>) -> Result<(), Errno> {
+        self.send_with(message, descriptor, SendFlags::empty())
+    }
+
+    pub fn try_send(&self, message: &[u8], descriptor: Option<BorrowedFd>) -> Result<(), Errno> {
+        self.send_with(message, descriptor, SendFlags::DONTWAIT)
+    }
+
+    fn send_with(
+        &self,
+        message: &[u8],
+        descriptor: Option<BorrowedFd>,
+        flags: SendFlags,
+    ) -> Result<(), Errno> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut control = SendAncillaryBuffer::new(&mut space);
         if descriptor.is_some() {
             control.push(SendAncillaryMessage::ScmRights(descriptor.as_slice()));
         }
-        retry_on_intr(|| net::sendmsg(self, &[IoSlice::new(message)], &mut control, SendFlags::NOSIGNAL))
-            .map(drop)
-    }
-
-    pub fn try_send(&self, message: &[u8]) -> Result<(), Errno> {
-        net::send(self, message, SendFlags::NOSIGNAL | SendFlags::DONTWAIT).map(drop)
+        retry_on_intr(|| {
+            net::sendmsg(self, &[IoSlice::new(message)], &mut control, flags | SendFlags::NOSIGNAL)
+        })
+        .map(drop)
     }
 
     /// Gives `CONNRESET` once the other end has closed. A descriptor for which this process has no
@@ -107,6 +107,20 @@ impl Socket {
     pub fn shut_down(&self) {
         _ = net::shutdown(self, net::Shutdown::Both);
     }
+}
+
+pub(crate) fn is_same_user(socket: BorrowedFd) -> bool {
+    peer(socket).is_some_and(|peer| peer.uid == rustix::process::geteuid().as_raw())
+}
+
+fn peer(socket: BorrowedFd) -> Option<libc::ucred> {
+    // A peer outside this PID namespace has the ID 0, which rustix's credentials cannot hold.
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let (place, mut size) = (&raw mut peer, size_of_val(&peer) as libc::socklen_t);
+    let (socket, level, name) = (socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_PEERCRED);
+    // SAFETY: `place` has `size` writable bytes.
+    let failed = unsafe { libc::syscall(libc::SYS_getsockopt, socket, level, name, place, &raw mut size) };
+    (failed == 0).then_some(peer)
 }
 
 fn open(flags: SocketFlags) -> Result<OwnedFd, Errno> {

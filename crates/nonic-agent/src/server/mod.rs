@@ -10,6 +10,7 @@ mod ports;
 mod requests;
 mod session;
 mod subnet;
+mod wards;
 mod xrc;
 
 use std::collections::HashMap;
@@ -32,6 +33,7 @@ pub use self::multicast::{MOST_ATTACHED, MOST_GROUPS};
 use self::network::Network;
 use self::session::Session;
 use self::subnet::Subnet;
+use self::wards::Wards;
 use self::xrc::Xrc;
 use crate::messages::{self, Greeting, Hello, Hint, Notice, ProcessId, Purpose, Versions};
 use crate::{Blueprint, FabricId};
@@ -48,6 +50,7 @@ const LISTENER: u64 = 0;
 const NETWORK: u64 = u64::MAX;
 const ALIAS: u64 = NETWORK - 1;
 const HOST_CHANGES: u64 = NETWORK - 2;
+const WARDS: u64 = NETWORK - 9;
 
 pub struct Agent {
     fabric: FabricId,
@@ -65,6 +68,7 @@ pub struct Agent {
     last_leaver: Option<Pid>,
     multicast: Multicast,
     xrc: Xrc,
+    wards: Wards,
 }
 
 impl Agent {
@@ -79,7 +83,10 @@ impl Agent {
             epoll::add(&epoll, changes, EventData::new_u64(HOST_CHANGES), EventFlags::IN).is_ok()
         };
         let subnet = Subnet::new(Blueprint::default(), fabric.guid()).map_err(|_| Errno::INVAL)?;
+        let wards = Wards::new()?;
+        epoll::add(&epoll, &*wards.watch, EventData::new_u64(WARDS), EventFlags::IN)?;
         Ok(Self {
+            wards,
             host_changes: Changes::watch().ok().filter(watch),
             connections: Connections::new(seed, subnet.layout().clone()),
             subnet,
@@ -112,6 +119,7 @@ impl Agent {
         while last_busy.elapsed() < idle
             || !self.sessions.is_empty()
             || self.network.is_open()
+            || !self.wards.is_empty()
             || self.subnet.is_kept_up
         {
             let timeout = ROUND.try_into().ok();
@@ -131,6 +139,7 @@ impl Agent {
                         self.subnet.follow_host();
                         self.publish_layout();
                     }
+                    WARDS => self.wards.attend(),
                     NETWORK => self.receive_packets(),
                     process => self.attend(ProcessId(process as u32)),
                 }
@@ -168,13 +177,14 @@ impl Agent {
     fn attend(&mut self, process: ProcessId) {
         let Some(session) = self.sessions.get_mut(&process) else { return };
         session.flush();
-        while let Some(hint) = session.poll_hint() {
+        while let Some((hint, descriptor)) = session.poll_hint() {
             match hint {
                 // It is refused if the RTU has won the race.
                 Hint::DataArrived(end) => {
                     _ = self.connections.command((process, end), Command::DataArrived, Instant::now())
                 }
                 Hint::Reached(mark) => session.reach(mark),
+                Hint::Stream => descriptor.into_iter().for_each(|socket| self.wards.take(process, socket)),
             }
         }
         let outcome = match session.calls().receive() {
@@ -239,6 +249,7 @@ impl Agent {
         }
         self.dismiss_dead();
         self.members.expire(now);
+        self.wards.expire(now);
         self.connections.expire(now);
         self.network.close_if_unused(self.connections.awaits_other_hosts(), now);
     }
@@ -260,6 +271,7 @@ impl Agent {
             self.members.outdate_groups();
         }
         self.xrc.dismiss(process);
+        self.wards.dismiss(process, now);
         self.members.dismiss(process, now);
         self.network.dismiss(process, &self.members, now);
         self.connections.destroy_all(process, now);

@@ -88,8 +88,9 @@ impl Session {
         matches!(self.role, Role::Stranger { since } if now > since + HELLO_LIMIT)
     }
 
-    pub fn poll_hint(&self) -> Option<Hint> {
-        self.notices()?.receive().and_then(|(hint, _)| messages::decode(&hint)).ok()
+    pub fn poll_hint(&self) -> Option<(Hint, Option<OwnedFd>)> {
+        let (hint, descriptor) = self.notices()?.receive().ok()?;
+        Some((messages::decode(&hint).ok()?, descriptor))
     }
 
     pub fn notify(&mut self, notice: &Notice) {
