@@ -5,6 +5,7 @@
 
 pub mod cm;
 mod id_pool;
+pub mod iwarp;
 mod operation;
 pub mod subnet;
 mod timing;

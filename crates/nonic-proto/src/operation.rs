@@ -59,6 +59,13 @@ pub struct Remote {
     pub key: RemoteKey,
 }
 
+impl Remote {
+    #[inline]
+    pub fn plus(self, bytes: u32) -> Self {
+        Self { address: self.address.wrapping_add(bytes.into()), ..self }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Atomic {
     CompareSwap {

@@ -5,6 +5,7 @@
 pub mod cm;
 mod headers;
 mod icrc;
+pub mod iwarp;
 mod opcode;
 
 use nonic_proto::Mtu;
