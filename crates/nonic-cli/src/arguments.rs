@@ -7,7 +7,7 @@ use std::str::FromStr;
 use clap::{Args, Parser, Subcommand};
 use nonic::raw::fabric;
 use nonic::settings::{
-    self, BadValue, BadVariable, DeviceName, FabricName, Link, Net, Number, Settings, Subnets, Switch,
+    self, BadValue, BadVariable, DeviceName, FabricName, Link, Mpa, Net, Number, Settings, Subnets, Switch,
     variable,
 };
 
@@ -102,9 +102,12 @@ pub struct Flags {
     /// Also reach other hosts, from this address or interface [env: NONIC_NET]
     #[arg(long, global = true, value_name = "ADDRESS|INTERFACE")]
     net: Option<Net>,
-    /// What the device is: ib or roce [default: ib, or roce with --net] [env: NONIC_LINK]
+    /// What the device is: ib, roce or iwarp [default: ib, or roce with --net] [env: NONIC_LINK]
     #[arg(long, global = true)]
     link: Option<Link>,
+    /// How iWARP calls: MPA revision 1 or 2, or p2p to let the passive end send first [default: 2] [env: NONIC_MPA]
+    #[arg(long, global = true, value_name = "1|2|p2p")]
+    mpa: Option<Mpa>,
     /// The first device's name, for programs with one built in [default: nonic0] [env: NONIC_DEVICE_NAME]
     #[arg(long, global = true, value_name = "NAME")]
     device_name: Option<DeviceName>,
@@ -150,6 +153,7 @@ impl Flags {
         settings.fabric = chosen(variable::FABRIC, &self.fabric)?.unwrap_or_default();
         settings.net = chosen(variable::NET, &self.net)?.unwrap_or_default();
         settings.link = chosen(variable::LINK, &self.link)?.unwrap_or(Link::usual_with(&settings.net));
+        settings.mpa = chosen(variable::MPA, &self.mpa)?.unwrap_or_default();
         settings.device_name = chosen(variable::DEVICE_NAME, &self.device_name)?.unwrap_or_default();
         settings.devices = chosen(variable::DEVICES, &self.devices)?;
         settings.ports = chosen(variable::PORTS, &self.ports)?;
@@ -170,6 +174,7 @@ impl Flags {
             choose(variable::FABRIC, &self.fabric)?,
             choose(variable::NET, &self.net)?,
             choose(variable::LINK, &self.link)?,
+            choose(variable::MPA, &self.mpa)?,
             choose(variable::DEVICE_NAME, &self.device_name)?,
             choose(variable::DEVICES, &self.devices)?,
             choose(variable::PORTS, &self.ports)?,

@@ -1,7 +1,7 @@
 //! RDMA without the NIC: an RDMA device in user space, with a safe interface.
 //!
 //! It needs no adapter, launcher, C library or root. On one host it runs over shared memory, and
-//! between hosts it speaks RoCEv2. Its peers can be C programs under `nonic run`.
+//! between hosts it speaks RoCEv2 or iWARP. Its peers can be C programs under `nonic run`.
 //!
 //! ```
 //! use nonic::{Access, ConnectionOptions, Device, RemoteRegion};
@@ -42,6 +42,8 @@ mod error;
 mod explain;
 mod fabric;
 mod host;
+mod iwarp;
+mod lease;
 mod limits;
 mod link;
 mod node;

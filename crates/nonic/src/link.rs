@@ -2,11 +2,14 @@
 //!
 //! A connected QP gets its link as it enters RTR, by its peer's address. A datagram QP has no state
 //! on the wire, and the same-host link hands over each datagram that is for another host.
+//! On an iWARP device every QP gets a stream from the connection manager, wherever its peer is.
 
+use nonic_proto::iwarp::Ending;
 use nonic_proto::subnet::Port;
 
 use crate::error::Result;
 use crate::host::HostLink;
+use crate::iwarp::IwarpLink;
 use crate::verbs::qp::QpCore;
 use crate::verbs::qp::attributes::{Attributes, State};
 use crate::verbs::qp::intake::Intake;
@@ -17,6 +20,11 @@ use crate::wire::WireLink;
 pub struct QpLink {
     pub host: HostLink,
     pub wire: Option<Box<WireLink>>,
+    pub iwarp: Option<Box<IwarpLink>>,
+    /// It has a stream, or is about to get one.
+    is_iwarp: bool,
+    /// Why its stream has ended.
+    pub ending: Option<Ending>,
 }
 
 /// Whether a QP that stops is still to acknowledge duplicates of what it received.
@@ -30,6 +38,10 @@ pub enum Parting {
 impl QpLink {
     /// The QP is being given a peer, or a new address for it.
     pub fn connect(&mut self, qp: &QpCore, port: &Port, attributes: &Attributes) -> Result<()> {
+        self.is_iwarp = port.is_iwarp();
+        if self.is_iwarp {
+            return Ok(());
+        }
         match (&mut self.wire, qp.node.route(port, &attributes.vector)?) {
             (Some(wire), route) => wire.reroute(qp, route, attributes)?,
             (None, Some(route)) if attributes.state == State::Rtr => {
@@ -40,6 +52,10 @@ impl QpLink {
         Ok(())
     }
 
+    pub fn has_socket(&self) -> bool {
+        self.wire.is_some() || self.is_iwarp
+    }
+
     /// The QP's attributes or the layout have changed, and with them perhaps what it lets in.
     /// `has_moved` is whether its passage has.
     pub fn publish(&mut self, rules: &mut Rules, before: Option<Intake>, has_moved: bool) {
@@ -48,6 +64,7 @@ impl QpLink {
                 wire.adopt(rules.attributes(), rules.passage());
                 wire.watch_endless_wait(rules);
             }
+            None if self.is_iwarp => self.receive_posted(rules),
             None => self.host.publish(rules, before, has_moved),
         }
     }
@@ -56,7 +73,22 @@ impl QpLink {
     pub fn transmit(&mut self, rules: &mut Rules) {
         match &mut self.wire {
             Some(wire) => wire.transmit(rules),
+            None if self.is_iwarp => self.iwarp.iter_mut().for_each(|iwarp| iwarp.transmit(rules)),
             None => self.host.transmit(rules),
+        }
+    }
+
+    /// Whether a message is waiting for a receive.
+    #[inline(always)]
+    pub fn is_stalled(&mut self) -> bool {
+        self.host.is_stalled() || self.iwarp.as_ref().is_some_and(|iwarp| iwarp.is_stalled())
+    }
+
+    #[inline]
+    pub fn receive_posted(&mut self, rules: &mut Rules) {
+        match &mut self.iwarp {
+            Some(iwarp) if iwarp.is_stalled() => _ = iwarp.serve(rules),
+            _ => self.host.receive_posted(rules),
         }
     }
 
@@ -64,6 +96,7 @@ impl QpLink {
     pub fn catch_up(&mut self, rules: &mut Rules) {
         match &mut self.wire {
             Some(wire) => wire.catch_up(rules),
+            None if self.is_iwarp => self.iwarp.iter_mut().for_each(|iwarp| iwarp.catch_up(rules)),
             None => self.host.catch_up(rules),
         }
     }
@@ -72,6 +105,7 @@ impl QpLink {
     pub fn stop(&mut self, rules: &mut Rules, parting: Parting) {
         match self.wire.take() {
             Some(wire) => wire.stop(rules),
+            None if self.is_iwarp => self.ending = self.iwarp.take().map(|iwarp| iwarp.stop(rules)),
             None => self.host.stop(rules),
         }
         if parting == Parting::Silent {

@@ -64,8 +64,12 @@ fn translate(pending: Pending, channel: *mut rdma_event_channel) -> Result<(rdma
     // Another thread may be destroying the ID, and waiting for this event.
     let handle = Handle::find(id).ok();
     handle.iter().try_for_each(|handle| handle.with_qp().map(drop))?;
-    let Event { kind, parameters } = pending.open();
-    let (code, status) = code_and_status(&kind);
+    let Event { kind, mut parameters } = pending.open();
+    parameters.iter_mut().for_each(|parameters| fit(&mut parameters.private_data));
+    let (code, mut status) = code_and_status(&kind);
+    if let (EventKind::Rejected(_) | EventKind::Disconnected, Some(handle)) = (&kind, &handle) {
+        status = handle.id().ending_errno().map_or(status, |errno| -errno.raw_os_error());
+    }
     let mut event = rdma_cm_event { id, event: code, status, ..rdma_cm_event::default() };
     event.param.conn = parameters.as_ref().map(connection_parameters).unwrap_or_default();
     match (kind, &handle) {
@@ -88,6 +92,13 @@ fn translate(pending: Pending, channel: *mut rdma_event_channel) -> Result<(rdma
     }
     handle.iter().for_each(Handle::show_qp_state);
     Ok((event, parameters.map(|parameters| parameters.private_data).unwrap_or_default()))
+}
+
+/// An event can count 255 bytes. As in librdmacm, a program that reads past fewer finds zeroes.
+fn fit(private_data: &mut Vec<u8>) {
+    let length = private_data.len();
+    private_data.resize(u8::MAX.into(), 0);
+    private_data.truncate(length);
 }
 
 fn code_and_status(kind: &EventKind) -> (u32, c_int) {
@@ -146,7 +157,10 @@ fn adopt(
 
 fn connection_parameters(parameters: &Parameters) -> rdma_conn_param {
     rdma_conn_param {
-        private_data: parameters.private_data.as_ptr().cast(),
+        private_data: parameters
+            .private_data
+            .first()
+            .map_or(ptr::null(), |_| parameters.private_data.as_ptr().cast()),
         private_data_len: parameters.private_data.len() as u8,
         responder_resources: parameters.responder_resources.unwrap_or_default(),
         initiator_depth: parameters.initiator_depth.unwrap_or_default(),

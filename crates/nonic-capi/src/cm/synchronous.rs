@@ -36,7 +36,7 @@ pub fn release_event(handle: &Handle) {
 
 fn outcome(event: &rdma_cm_event) -> Result<(), Errno> {
     match (event.event, event.status) {
-        (_, 0) => Ok(()),
+        (_, 0) | (RDMA_CM_EVENT_DISCONNECTED, _) => Ok(()),
         // A positive status is the connection manager's own code, and no errno.
         (RDMA_CM_EVENT_REJECTED, _) | (_, 1..) => Err(Errno::CONNREFUSED),
         (RDMA_CM_EVENT_ADDRINFO_ERROR, _) => Err(Errno::NOENT),

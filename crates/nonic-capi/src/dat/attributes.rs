@@ -113,6 +113,7 @@ fn provider_attributes(adapter: &Adapter) -> dat_provider_attr {
         srq_ep_pz_difference_supported: TRUE,
         srq_info_supported: OUTSTANDING_COUNT,
         ep_recv_info_supported: COUNT_AND_SPAN,
+        rdma_write_for_rdma_read_req: adapter.site.port.is_iwarp().into(),
         rmr_scope_supported: DAT_RMR_SCOPE_PZ,
         num_provider_specific_attr: named.len() as c_int,
         provider_specific_attr: named.as_ptr(),

@@ -5,7 +5,7 @@ use std::ptr;
 use std::sync::Arc;
 
 use nonic::raw::cm::RejectReason;
-use nonic::raw::dispatch::{Completed, ConnectionChange, Event, Subject};
+use nonic::raw::dispatch::{ACCEPT_DATA_BYTES, Completed, ConnectionChange, Event, Subject};
 use nonic::raw::{AsyncKind, Immediate, Opcode, Status, Tag};
 
 use super::abi::*;
@@ -137,8 +137,9 @@ fn connection_event(ep_handle: Handle, change: &ConnectionChange) -> (u32, dat_e
     };
     // The endpoint keeps the private data, unless it has been freed meanwhile.
     let keeper = (!bytes.is_empty()).then(|| handles::find::<Ep>(ep_handle).ok()).flatten();
-    let (private_data_size, private_data) = keeper
-        .map_or((0, ptr::null_mut()), |endpoint| (bytes.len() as c_int, endpoint.keep_private_data(bytes)));
+    let (private_data_size, private_data) = keeper.map_or((0, ptr::null_mut()), |endpoint| {
+        (bytes.len().min(ACCEPT_DATA_BYTES) as c_int, endpoint.keep_private_data(bytes))
+    });
     let data = dat_connection_event_data { ep_handle, private_data_size, private_data };
     (number, dat_event_data { connect_event_data: data })
 }

@@ -39,7 +39,7 @@ fn device<'a>(survey: &'a Survey, index: DeviceIndex, guid: Guid, name: &str) ->
     let link = |name: String| (name.clone(), Entry::Link(Path::new("/sys/class/net").join(name)));
     let host = rustix::system::uname();
     folder([
-        ("node_type", line("1: CA")),
+        ("node_type", line(if survey.layout.first_port().is_iwarp() { "4: RNIC" } else { "1: CA" })),
         ("node_guid", in_groups(&guid.0.to_be_bytes())),
         ("sys_image_guid", in_groups(&guid.0.to_be_bytes())),
         ("node_desc", line(format!("{} {name}", host.nodename().to_string_lossy()))),
@@ -81,7 +81,7 @@ fn one_port<'a>(port: &'a Port, counters: &Counters) -> Entry<'a> {
 
 /// The kernel fails a read of an empty entry's attributes. Here the open fails.
 fn gid_attributes(port: &Port) -> Entry<'_> {
-    let kind = if port.is_ethernet() { "RoCE v2" } else { "IB/RoCE v1" };
+    let kind = if port.is_ethernet() && !port.is_iwarp() { "RoCE v2" } else { "IB/RoCE v1" };
     let interfaces = port.gid_entries().filter_map(|(index, gid)| {
         Some((index, line(interface_with(gid.to_ip()).or_else(|| main_interface(port))?)))
     });

@@ -54,9 +54,11 @@ slot!(
         // SAFETY: the caller passes null or a struct.
         insist(unsafe { input.as_ref() }.is_none_or(|input| input.comp_mask == 0), "comp_mask is not 0")?;
         insist(size >= size_of::<ibv_device_attr>(), "attr_size is too small")?;
-        // SAFETY: the caller lends `size` bytes. The slot was found in this context, which a forked
-        // child's registry does not list.
-        unsafe { write_sized(place, size, &extend(describe(handles::behind::<Arc<Context>>(context))?)) }
+        // SAFETY: the slot was found in this context, which a forked child's registry does not list.
+        let context = unsafe { handles::behind::<Arc<Context>>(context) };
+        let all = extend(describe(context)?);
+        // SAFETY: the caller lends `size` bytes.
+        unsafe { write_sized(place, size, &if context.is_iwarp() { narrow_extended(all) } else { all }) }
     }
 
     pub fn query_rt_values(context: *mut ibv_context, values: *mut ibv_values_ex) -> ErrnoValue<()> {
@@ -107,7 +109,7 @@ fn describe(context: &Context) -> Result<ibv_device_attr, Errno> {
     let (guid, ports) = context.identity()?;
     let guid = guid.0.to_be();
     let reads = c_int::from(limits::OUTSTANDING_READS);
-    Ok(ibv_device_attr {
+    let all = ibv_device_attr {
         fw_ver: c_text(env!("CARGO_PKG_VERSION")),
         node_guid: guid,
         sys_image_guid: guid,
@@ -140,5 +142,28 @@ fn describe(context: &Context) -> Result<ibv_device_attr, Errno> {
         local_ca_ack_delay: ACK_DELAY,
         phys_port_cnt: ports,
         ..ibv_device_attr::default()
-    })
+    };
+    Ok(if context.is_iwarp() { narrow(all) } else { all })
+}
+
+/// Leaves out what iWARP does not have.
+fn narrow(all: ibv_device_attr) -> ibv_device_attr {
+    let lacking =
+        IBV_DEVICE_BAD_PKEY_CNTR | IBV_DEVICE_BAD_QKEY_CNTR | IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_XRC;
+    ibv_device_attr {
+        device_cap_flags: all.device_cap_flags & !lacking,
+        max_ah: 0,
+        max_mcast_grp: 0,
+        max_mcast_qp_attach: 0,
+        max_total_mcast_qp_attach: 0,
+        ..all
+    }
+}
+
+fn narrow_extended(mut all: ibv_device_attr_ex) -> ibv_device_attr_ex {
+    let rc_odp_caps = ON_DEMAND_RC & !IBV_ODP_SUPPORT_ATOMIC_WRITE;
+    all.odp_caps.per_transport_caps = ibv_odp_transport_caps { rc_odp_caps, ..Default::default() };
+    all.device_cap_flags_ex &= !IB_UVERBS_DEVICE_ATOMIC_WRITE;
+    all.packet_pacing_caps.supported_qpts = 1 << IBV_QPT_RC;
+    ibv_device_attr_ex { xrc_odp_caps: 0, ..all }
 }

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use nonic::raw::{Device, DeviceIndex, Topology, fabric};
-use nonic::settings::{Settings, Strictness};
+use nonic::settings::{Link, Settings, Strictness};
 use nonic_os::complain;
 use nonic_os::fork::PerProcess;
 use nonic_os::sync::Mutex;
@@ -166,9 +166,13 @@ impl Listed {
 
 fn describe(settings: &Settings, index: DeviceIndex) -> verbs_device {
     let (name, file) = (settings.device_name.of(index), format!("uverbs{}", index.0));
+    let (node_type, transport_type) = match settings.link {
+        Link::Iwarp => (IBV_NODE_RNIC, IBV_TRANSPORT_IWARP),
+        _ => (IBV_NODE_CA, IBV_TRANSPORT_IB),
+    };
     verbs_device::from(ibv_device {
-        node_type: IBV_NODE_CA,
-        transport_type: IBV_TRANSPORT_IB,
+        node_type,
+        transport_type,
         name: c_text(&name),
         dev_name: c_text(&file),
         dev_path: c_text(&format!("/sys/class/infiniband_verbs/{file}")),

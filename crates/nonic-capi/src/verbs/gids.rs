@@ -30,7 +30,7 @@ export!(
         place: Option<&mut u32>,
     ) -> MinusOne<()> {
         let port = find_port(context, port.into())?;
-        let is_roce = gid_at(&port, index)?.is_some() && port.is_ethernet();
+        let is_roce = gid_at(&port, index)?.is_some() && port.is_ethernet() && !port.is_iwarp();
         *given(place)? = if is_roce { IBV_GID_TYPE_SYSFS_ROCE_V2 } else { IBV_GID_TYPE_SYSFS_IB_ROCE_V1 };
         Ok(())
     }
@@ -87,7 +87,7 @@ fn gid_at(port: &Port, index: u32) -> Result<Option<Gid>, Errno> {
 
 fn describe(port: &Port, gid_index: u32, gid: Gid) -> ibv_gid_entry {
     let (gid_type, ndev_ifindex) = if port.is_ethernet() {
-        (IBV_GID_TYPE_ROCE_V2, interface_of(port, gid))
+        (if port.is_iwarp() { IBV_GID_TYPE_IB } else { IBV_GID_TYPE_ROCE_V2 }, interface_of(port, gid))
     } else {
         (IBV_GID_TYPE_IB, 0)
     };

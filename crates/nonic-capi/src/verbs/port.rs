@@ -69,7 +69,9 @@ fn describe(context: *mut ibv_context, number: u8) -> Result<ibv_port_attr, Errn
 
 pub fn attributes(port: &Port, counters: &Counters) -> ibv_port_attr {
     let violations = |counter| counters[counter].min(u16::MAX.into()) as u32;
-    let (link_layer, abilities, flags) = if port.is_ethernet() {
+    let (link_layer, abilities, flags) = if port.is_iwarp() {
+        (IBV_LINK_LAYER_ETHERNET, 0, 0)
+    } else if port.is_ethernet() {
         (IBV_LINK_LAYER_ETHERNET, IBV_PORT_IP_BASED_GIDS, IBV_QPF_GRH_REQUIRED)
     } else {
         (

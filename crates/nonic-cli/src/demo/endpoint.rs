@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use nonic::raw::cm::{Channel, Event, EventKind, Id, Parameters, PortSpace};
+use nonic::raw::cm::{Channel, Event, EventKind, Id, IdOption, Leniency, Parameters, PortSpace};
 use nonic::raw::*;
 use nonic::settings::Settings;
 
@@ -81,6 +81,8 @@ impl Endpoint {
         let endpoint = Self::new(&device, channel, id)?;
         let (address, key) = (endpoint.sge(0, 0).address, endpoint.region.remote_key().0);
         let private_data = [&address.to_ne_bytes()[..], &key.to_ne_bytes()].concat();
+        // The first process leads, though it is the passive end.
+        endpoint.id.set_option(IdOption::Lenient(Leniency::EITHER_SENDS_FIRST))?;
         endpoint.id.connect(&Parameters { private_data, ..Parameters::default() })?;
         endpoint.established()
     }
@@ -183,6 +185,7 @@ impl Endpoint {
                 match polled {
                     Some((Status::Success, opcode)) if is_awaited(opcode) => return Ok(true),
                     Some((Status::Success, _)) | None => {}
+                    Some((Status::Flushed, _)) => return Ok(false),
                     Some((status, opcode)) => {
                         return Err(failed(&format!("a {opcode:?} ended with {status:?}")));
                     }

@@ -4,7 +4,8 @@ use crate::support::background::{Background, new_fabric};
 #[test]
 fn it_verifies_a_transfer_and_shows_its_figures() {
     let sandbox = Sandbox::new();
-    for (flags, link) in [(&[][..], "ib"), (&["--two-copy"], "ib"), (&["--link", "roce"], "roce")] {
+    let others = [(&["--link", "roce"][..], "roce"), (&["--link", "iWARP"], "iwarp")];
+    for (flags, link) in [(&[][..], "ib"), (&["--two-copy"], "ib")].into_iter().chain(others) {
         let mut command = sandbox.nonic(&["demo", "--fabric", &new_fabric()]);
         // It needs no other program.
         let text = Background::start(command.args(flags).env("PATH", "")).finish().unwrap();

@@ -22,6 +22,7 @@ fn a_bad_command_line_gets_one_line() {
         ("run --net 10.0.0.256 -- true", r#"--net: "10.0.0.256" is not an IP address"#),
         ("run --net 0.0.0.0 -- true", r#"--net: "0.0.0.0" is not one address of this host"#),
         ("run --net fe80::1 -- true", r#"--net: "fe80::1" is not an address that can be used"#),
+        ("run --mpa 3 -- true", r#"--mpa: "3" is not a mode of MPA"#),
         ("run --net lo --link ib -- true", "an InfiniBand link stays on one host"),
         ("env --format yaml", r#"--format: "yaml" is not one of shell, docker"#),
     ] {
@@ -36,6 +37,7 @@ fn a_bad_variable_is_named() {
     for name in [
         "FABRIC",
         "LINK",
+        "MPA",
         "NET",
         "DEVICE_NAME",
         "DEVICES",

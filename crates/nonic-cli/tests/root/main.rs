@@ -7,6 +7,7 @@ mod cache;
 mod following;
 mod hosts;
 mod isolation;
+mod iwarp;
 mod middleware;
 mod network;
 

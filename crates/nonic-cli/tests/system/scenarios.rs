@@ -18,6 +18,7 @@ programs! {
     exec: BOTH_PATHS,
     fork: BOTH_PATHS,
     guest: BOTH_PATHS,
+    iwarp: &["--link=iwarp"],
     seccomp: DEFAULT,
     stopped: BOTH_PATHS,
     wire: DEFAULT,

@@ -43,6 +43,17 @@ fn librdmacm_examples() {
 }
 
 #[test]
+fn iwarp_on_one_host() {
+    let stage = Stage::new();
+    let pair = |shared, server, client, proof| stage.pair_with("--link=iwarp", shared, server, client, proof);
+    pair("rping -a 127.0.0.1 -C 20 -S 5000 -V", "-s", "-c -v", "rdma-ping-19");
+    pair("", "rdma_server", "rdma_client -s 127.0.0.1", "end 0");
+    // Its server writes first.
+    stage.pair_with("--link=iwarp --mpa=p2p", "ib_write_lat -R -F -n 200", "", "127.0.0.1", " 200 ");
+    pair("dtest -P nonic0 -b 4096 -B 20", "", "-h 127.0.0.1", "PASSED");
+}
+
+#[test]
 fn dtest() {
     let stage = Stage::new();
     let registry = r#"ia u2.0 nonthreadsafe default libdaplofa.so.2 dapl.2.0 "127.0.0.1 0" """#;

@@ -50,7 +50,9 @@ impl Layout {
             }
             Edit::PKeys(id, pkeys) => {
                 check_pkeys(&pkeys)?;
-                self.present(id)?.pkeys = pkeys;
+                let port = self.present(id)?;
+                require(!port.is_iwarp(), || "iWARP has no partitions".into())?;
+                port.pkeys = pkeys;
             }
             Edit::Manager(id, lid) => {
                 let port = self.present(id)?;

@@ -56,6 +56,8 @@ pub enum LinkLayer {
     #[default]
     InfiniBand,
     Ethernet,
+    /// Ethernet too, where connections are byte streams.
+    Iwarp,
 }
 
 /// A subnet's manager. Each takeover begins a new term, even at the same LID.
@@ -98,7 +100,12 @@ impl Port {
 
     #[inline]
     pub fn is_ethernet(&self) -> bool {
-        self.layer == LinkLayer::Ethernet
+        self.layer != LinkLayer::InfiniBand
+    }
+
+    #[inline]
+    pub fn is_iwarp(&self) -> bool {
+        self.layer == LinkLayer::Iwarp
     }
 
     /// Which of its LIDs `lid` is.

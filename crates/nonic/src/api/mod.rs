@@ -35,6 +35,8 @@ impl Consumer for Safe {
     type Tag = Id;
     type Cookie = completion::Posted;
     type Software = u64;
+    /// A program behaves the same on every link, and no peer can write to a `Buffer`.
+    const LENIENCY: crate::iwarp::Leniency = crate::iwarp::Leniency::all();
 }
 
 /// Gives each type a `Debug` that shows the named methods' values and none of its insides.

@@ -16,6 +16,8 @@ pub enum Link {
     InfiniBand,
     /// RoCEv2. It is the default with a network.
     Roce,
+    /// iWARP, which runs over TCP. It has only reliable connections that are made by address.
+    Iwarp,
 }
 
 /// Which device to open, on which fabric. A bad value is reported by [`open`](Self::open).
@@ -122,12 +124,15 @@ impl DeviceOptions {
         }
         if let Some(net) = &self.net {
             settings.net = parse(net)?;
-            settings.link = settings::Link::usual_with(&settings.net);
+            if settings.link != settings::Link::Iwarp {
+                settings.link = settings::Link::usual_with(&settings.net);
+            }
         }
         settings.link = match self.link {
             None => settings.link,
             Some(Link::InfiniBand) => settings::Link::InfiniBand,
             Some(Link::Roce) => settings::Link::Roce,
+            Some(Link::Iwarp) => settings::Link::Iwarp,
         };
         settings.devices = self.devices.map(Number).or(settings.devices);
         settings.ports = self.ports.map(Number).or(settings.ports);

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use nonic_agent::messages::{Binding, Reply, Request, WirePath};
+use nonic_agent::messages::{Binding, Request, WirePath};
 use nonic_os::Errno;
 use nonic_proto::cm::Ece;
 use nonic_proto::subnet::{Layout, Passage, Port};
@@ -14,6 +14,7 @@ use super::id::Id;
 use super::qp_setup::WIRE_ACK_TIMEOUT;
 use crate::error::{Error, Result, require};
 use crate::explain::words;
+use crate::iwarp::Leniency;
 use crate::verbs::address::{AddressVector, GlobalRoute};
 
 pub(super) const HOP_LIMIT: u8 = 64;
@@ -28,6 +29,8 @@ pub enum IdOption {
     Ece(Ece),
     /// Its addresses are GIDs, so its requests carry no IP header and have more room.
     AddressedByGid,
+    /// It takes effect at the next connect or accept.
+    Lenient(Leniency),
 }
 
 /// What is known of an ID's two ends.
@@ -54,6 +57,7 @@ impl Id {
         let options = &mut state.options;
         match option {
             IdOption::TrafficClass(class) => options.traffic_class = class,
+            IdOption::Lenient(leniency) => options.leniency = leniency,
             IdOption::Ece(ece) => options.ece = ece,
             IdOption::AddressedByGid => options.is_addressed_by_gid |= stage == Stage::Idle,
             IdOption::ReuseAddress(reuse) => {
@@ -89,6 +93,7 @@ impl Id {
         destination: Option<SocketAddr>,
     ) -> Result<()> {
         require(state.stage == Stage::Idle, "the ID is already bound")?;
+        state.check_suits_link()?;
         let layout = self.end.node.layout();
         let port = layout.port_with_gid(address.ip().into());
         if !address.ip().is_unspecified() && port.is_none() {
@@ -104,12 +109,8 @@ impl Id {
             one_family: state.is_one_family(address),
             destination,
         };
-        let bound = self.end.node.agent.call(&Request::Bind { end: self.end.id, binding });
-        if let Reply::Bound { port } = bound
-            .map_err(|refusal| Error::new(refusal.errno(), format!("cannot bind {address}: {refusal}")))?
-        {
-            address.set_port(port);
-        }
+        state.has_any_port = address.port() == 0;
+        address.set_port(self.end.take_port(binding)?);
         (state.stage, state.local) = (Stage::Bound, Some(address));
         // As on Linux, a bind to loopback picks no device unless one has such an address. libfabric takes
         // a device to mean that the address is fit to give to its peers.
@@ -128,12 +129,16 @@ impl Id {
         }
         require(state.stage == Stage::Bound, "only an ID that is just bound can listen")?;
         let one_family = state.local.is_some_and(|address| state.is_one_family(address));
-        self.end.node.agent.call(&Request::Listen {
+        let (node, address) = (&self.end.node, state.local.unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into()));
+        node.agent.call(&Request::Listen {
             end: self.end.id,
             transport: state.transport,
             one_family,
             has_ip_header: !state.options.is_addressed_by_gid,
         })?;
+        if let Some(iwarp) = &node.iwarp {
+            iwarp.manage(|manager| manager.listen(self.end.id, address, one_family, &node.layout()))?;
+        }
         state.stage = Stage::Listening;
         Ok(())
     }

@@ -2,9 +2,10 @@
 
 use std::sync::{Arc, Weak};
 
-use nonic_agent::messages::{EndId, Path, Refusal, Reply, Request, WirePath};
+use nonic_agent::messages::{EndId, Path, Refusal, WirePath};
 use nonic_os::sync::{Mutex, MutexGuard};
 use nonic_proto::cm::{Command, Ece, Offer, Phase, PortSpace};
+use nonic_proto::iwarp::Ending;
 use nonic_proto::subnet::Passage;
 use nonic_proto::{AckTimeout, Psn, RetryCount, Transport};
 
@@ -12,6 +13,7 @@ use super::event::{Channel, News, Pending};
 use super::multicast::Join;
 use crate::error::{Error, Result};
 use crate::explain::Explanation;
+use crate::iwarp::Leniency;
 use crate::node::{Device, Node, QpNumber};
 use crate::verbs::context::Cookie;
 use crate::verbs::qp::QpCore;
@@ -42,10 +44,13 @@ pub enum Stage {
 pub struct State {
     pub space: PortSpace,
     pub transport: Transport,
+    pub is_iwarp: bool,
     pub stage: Stage,
     pub phase: Option<Phase>,
     pub local: Option<std::net::SocketAddr>,
     pub remote: Option<std::net::SocketAddr>,
+    /// Its user left the choice of its port to the fabric.
+    pub has_any_port: bool,
     /// Present once it is tied to a device.
     pub passage: Option<Passage>,
     pub joins: Vec<Join>,
@@ -60,6 +65,8 @@ pub struct State {
     pub peer: Option<Offer>,
     /// The QP that the connection manager moves through its states, if it was given one.
     pub managed: Option<Weak<QpCore>>,
+    /// That QP came with a connect or an accept, and another try may name another.
+    pub is_qp_named: bool,
     /// The QP that the connection was made for, whoever moves it.
     pub joined: Option<Weak<QpCore>>,
     pub reserved: Option<Arc<QpNumber>>,
@@ -67,6 +74,8 @@ pub struct State {
     /// The user has read of the connection's end, or ended it in a way that raises no event.
     pub knows_end: bool,
     pub failure: Option<Explanation>,
+    /// Why its stream has ended.
+    pub ending: Option<Ending>,
     outlet: Outlet,
 }
 
@@ -78,6 +87,7 @@ pub struct Options {
     pub ack_timeout: Option<AckTimeout>,
     pub ece: Ece,
     pub is_addressed_by_gid: bool,
+    pub leniency: Leniency,
 }
 
 enum Outlet {
@@ -89,7 +99,8 @@ enum Outlet {
 }
 
 impl End {
-    pub fn new(node: &Arc<Node>, device: Weak<Device>, id: EndId, state: State) -> Arc<Self> {
+    pub fn new(node: &Arc<Node>, device: Weak<Device>, id: EndId, mut state: State) -> Arc<Self> {
+        state.is_iwarp = node.iwarp.is_some();
         let end = Arc::new(Self { node: node.clone(), device, id, state: Mutex::new(state) });
         node.ends.insert(&end);
         end
@@ -100,9 +111,13 @@ impl End {
     }
 
     pub fn command(&self, state: &mut State, command: Command) -> std::result::Result<(), Refusal> {
-        if let Reply::Phase(phase) = self.node.agent.call(&Request::Command { end: self.id, command })? {
-            self.enter(state, phase, |_| {});
+        let (phase, opened) = self.node.command(self.id, command)?;
+        match opened {
+            Some(opened) => self.open_stream(state, opened),
+            None if phase.is_over() => self.close_stream(state),
+            None => {}
         }
+        self.enter(state, phase, |_| {});
         Ok(())
     }
 
@@ -132,9 +147,8 @@ impl End {
         }
         let unread = state.take_unread(self, Outlet::Destroyed);
         self.leave_all(&mut state);
-        let reply =
-            (state.stage != Stage::Idle).then(|| self.node.agent.call(&Request::Destroy { end: self.id }));
-        let phase = if let Some(Ok(Reply::Phase(phase))) = reply { phase } else { Phase::Closed };
+        self.close_stream(&state);
+        let phase = if state.stage == Stage::Idle { Phase::Closed } else { self.node.destroy_end(self.id) };
         self.enter(&mut state, phase, |_| {});
         drop(state);
         // Unread requests destroy their own ends as they go.
@@ -147,10 +161,12 @@ impl State {
         Ok(Self {
             space,
             transport,
+            is_iwarp: false,
             stage: Stage::Idle,
             phase: None,
             local: None,
             remote: None,
+            has_any_port: false,
             passage: None,
             joins: Vec::new(),
             wire: None,
@@ -161,11 +177,13 @@ impl State {
             retry_count: RetryCount::default(),
             peer: None,
             managed: None,
+            is_qp_named: false,
             joined: None,
             reserved: None,
             was_established: false,
             knows_end: false,
             failure: None,
+            ending: None,
             outlet: Outlet::Unclaimed(Vec::new()),
         })
     }

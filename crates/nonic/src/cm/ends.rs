@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use nonic_agent::messages::{self, EndId, Path};
+use nonic_agent::messages::{EndId, Path};
 use nonic_os::Errno;
 use nonic_os::sync::Mutex;
 use nonic_proto::cm::{Event, Offer, Phase};
@@ -33,7 +33,7 @@ impl Ends {
         self.by_id.lock().remove(&id);
     }
 
-    fn find(&self, id: EndId) -> Option<Arc<End>> {
+    pub(super) fn find(&self, id: EndId) -> Option<Arc<End>> {
         self.by_id.lock().get(&id).cloned()
     }
 
@@ -59,7 +59,7 @@ impl Ends {
             if has_changed(PortChange::Removed) && !state.is_destroyed() {
                 state.tell(&end, News::Plain(EventKind::DeviceRemoval));
                 (state.stage, state.knows_end) = (Stage::Orphaned, true);
-                _ = end.node.agent.call(&messages::Request::Destroy { end: end.id });
+                end.node.destroy_end(end.id);
             }
             if state
                 .local
@@ -85,7 +85,7 @@ impl Ends {
 impl Node {
     pub fn take_request(self: &Arc<Self>, id: EndId, listener: EndId, path: Path, offer: Offer) {
         if self.offer_request(id, listener, path, offer).is_none() {
-            _ = self.agent.call(&messages::Request::Destroy { end: id });
+            self.destroy_end(id);
         }
     }
 

@@ -52,7 +52,7 @@ pub(super) enum News {
 pub struct Event {
     pub kind: EventKind,
     /// The peer's, as they bear on this end: its initiator depth is this end's responder resources.
-    /// The private data is padded with zeroes to the size of its field, as on a wire.
+    /// The private data is padded with zeroes to the size of its field, as on a wire. iWARP has no such field.
     pub parameters: Option<Parameters>,
 }
 
@@ -263,11 +263,16 @@ impl State {
 
     fn padded(&self, data: &[u8], carrier: PrivateData) -> Vec<u8> {
         let mut padded = data.to_vec();
-        padded.resize(self.capacity(carrier).max(data.len()), 0);
+        if !self.is_iwarp {
+            padded.resize(self.capacity(carrier).max(data.len()), 0);
+        }
         padded
     }
 
     pub(super) fn capacity(&self, carrier: PrivateData) -> usize {
+        if self.is_iwarp {
+            return nonic_proto::iwarp::MOST_PRIVATE_BYTES;
+        }
         carrier.capacity(self.transport, !self.options.is_addressed_by_gid)
     }
 }

@@ -57,6 +57,9 @@ impl End {
     }
 
     pub(super) fn explain_silence(&self, state: &mut State, silence: Silence) {
+        if let Some(ending) = state.ending {
+            return self.explain(state, "UNREACHABLE", ending);
+        }
         let why = match silence {
             _ if state.wire.is_none() => "one of the two ports is down, or has left the other's subnet",
             Silence::NoHost => {

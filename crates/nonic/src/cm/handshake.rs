@@ -23,13 +23,21 @@ impl Id {
         let path = state.path().filter(|_| state.stage == Stage::RouteResolved);
         let path =
             path.ok_or_else(|| Error::invalid("the ID has no resolved route, or has already connected"))?;
+        end.take_named_qp(&mut state, parameters.qpn)?;
         let offer = state.offer(parameters, PrivateData::Request, [limits::OUTSTANDING_READS; 2])?;
         end.join_qp(&mut state, &offer)?;
         state.adopt(&offer);
         state.retry_count = offer.retry_count;
-        let sent = end.node.agent.call(&Request::Connect { end: end.id, path, offer });
+        let sent = match &end.node.iwarp {
+            Some(iwarp) => {
+                let (way, revision) = ((path, state.has_any_port), iwarp.revision(state.options.leniency));
+                iwarp.manage(|manager| manager.connect(end.id, way, offer, revision, &end.node.layout()));
+                Ok(())
+            }
+            None => end.node.agent.call(&Request::Connect { end: end.id, path, offer }).map(drop),
+        };
         end.enter(&mut state, if sent.is_ok() { Phase::Opening } else { Phase::Closed }, |_| {});
-        sent.map(drop).map_err(Error::from)
+        sent.map_err(Error::from)
     }
 
     pub fn accept(&self, parameters: &Parameters) -> Result<()> {
@@ -38,11 +46,16 @@ impl Id {
         // On Linux this is found only in sending the reply, and a reply that fails rejects.
         let fits = state.check_fits(&parameters.private_data, PrivateData::Reply);
         fits.inspect_err(|_| end.give_up(&mut state))?;
-        let offer = state.offer(
+        end.take_named_qp(&mut state, parameters.qpn)?;
+        let mut offer = state.offer(
             parameters,
             PrivateData::Reply,
             [state.responder_resources, state.initiator_depth],
         )?;
+        if state.is_iwarp {
+            // RFC 6581, 9.1: it may ask no more at once than the caller can answer.
+            offer.initiator_depth = offer.initiator_depth.min(state.initiator_depth);
+        }
         let managed = state.managed_qp()?.filter(|qp| qp.transport.is_connected());
         managed.iter().try_for_each(|qp| end.move_qp(&state, qp, QpState::Init))?;
         end.join_qp(&mut state, &offer)?;
@@ -78,6 +91,10 @@ impl Id {
     /// The passive end's QP has had data, so the connection stands though the last word is missing.
     pub fn notify_data_arrived(&self) -> Result<()> {
         let mut state = self.lock()?;
+        // Linux does nothing for iWARP.
+        if state.is_iwarp {
+            return Ok(());
+        }
         // The QP's events stay held until the notice that brings ESTABLISHED, so the phase is only noted.
         let request = Request::Command { end: self.end.id, command: Command::DataArrived };
         match self.end.node.agent.call(&request) {
@@ -162,8 +179,7 @@ impl End {
             .filter(|(qp, _)| qp.transport.is_connected() && offer.transport.is_connected());
         let Some((qp, number)) = found else { return Ok(()) };
         if let Some(earlier) = qp.connection().filter(|earlier| *earlier != self.id)
-            && let Err(Refusal::WrongState) =
-                self.node.agent.call(&Request::Command { end: earlier, command: Command::Reuse })
+            && let Err(Refusal::WrongState) = self.node.command(earlier, Command::Reuse)
         {
             return Err(Error::new(Errno::BUSY, format!("{:?} is in another connection", offer.qpn)));
         }

@@ -10,14 +10,17 @@ mod handshake;
 mod id;
 mod multicast;
 mod qp_setup;
+mod streams;
 
 pub use self::ends::Ends;
 
 pub mod api {
     pub use nonic_proto::cm::{Ece, PortSpace, RejectReason};
+    pub use nonic_proto::iwarp::{Ending, Fault, Reach};
 
     pub use super::addressing::{IdOption, Route};
     pub use super::event::{Channel, DatagramService, Event, EventKind, Parameters, Pending, Request};
     pub use super::id::Id;
     pub use super::qp_setup::DATAGRAM_QKEY;
+    pub use crate::iwarp::Leniency;
 }

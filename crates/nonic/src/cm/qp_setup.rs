@@ -10,7 +10,7 @@ use super::end::{End, Stage, State};
 use super::id::Id;
 use crate::error::{Error, Result, require};
 use crate::verbs::key_table::Access;
-use crate::verbs::qp::attributes::{self, Attributes, Change, State as QpState};
+use crate::verbs::qp::attributes::{self, Attributes, Change, Mask, State as QpState};
 use crate::verbs::qp::{Author, QpCore};
 
 /// The Q_Key of every datagram service.
@@ -38,7 +38,7 @@ impl Id {
             &[QpState::Init, QpState::Rtr, QpState::Rts]
         };
         steps.iter().try_for_each(|step| self.end.move_qp(&state, &qp, *step))?;
-        state.managed = Some(Arc::downgrade(&qp));
+        (state.managed, state.is_qp_named) = (Some(Arc::downgrade(&qp)), false);
         Ok(())
     }
 
@@ -51,7 +51,15 @@ impl Id {
 
     /// The change that takes a user's own QP to `to`.
     pub fn qp_change(&self, to: QpState) -> Result<Change> {
-        self.lock()?.qp_change(&self.end.node.layout(), to)
+        let state = self.lock()?;
+        // An iWARP connection moves its QP beyond INIT by itself.
+        if state.is_iwarp && matches!(to, QpState::Rtr | QpState::Rts) {
+            return Ok(Change::new(
+                Mask::ACCESS_FLAGS,
+                Attributes { state: to, access: state.access(), ..Attributes::default() },
+            ));
+        }
+        state.qp_change(&self.end.node.layout(), to)
     }
 }
 

@@ -17,6 +17,8 @@ pub trait Consumer: Sized + 'static {
     /// Given to each work request, which owns it until the device has let go of the request's memory.
     type Cookie: Send;
     type Software: Send;
+    /// For its connections on iWARP.
+    const LENIENCY: crate::iwarp::Leniency = crate::iwarp::Leniency::empty();
 }
 
 bitflags::bitflags! {

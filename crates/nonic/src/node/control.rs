@@ -27,6 +27,8 @@ impl Node {
             }
         }
         self.wire.iter().for_each(Wire::stop_keeping_acks);
-        self.fail_handshakes();
+        if self.iwarp.is_none() {
+            self.fail_handshakes();
+        }
     }
 }

@@ -13,6 +13,7 @@ use nonic_os::spawn;
 use super::{Ids, Node, Subnet};
 use crate::error::{Error, Result};
 use crate::host::{Arena, Host};
+use crate::iwarp::Iwarp;
 use crate::limits;
 use crate::settings::Settings;
 use crate::verbs::keys::Keys;
@@ -50,7 +51,8 @@ impl Membership {
             origin: Origin::here(),
             id: process,
             arena: arena.hold(0, 1),
-            wire: port.is_on_network.then(|| Wire::open(&client, port)).transpose()?,
+            wire: (port.is_on_network && !port.is_iwarp()).then(|| Wire::open(&client, port)).transpose()?,
+            iwarp: port.is_iwarp().then(|| Iwarp::new(settings)).transpose()?,
             agent: client,
             subnet: Subnet::new(layout),
             subscriptions: Default::default(),
@@ -77,6 +79,12 @@ impl Membership {
             let cover =
                 spawn::thread("nonic-wire", move || node.wire.iter().for_each(|wire| wire.cover(&node)));
             membership.threads.push(cover.map_err(Error::os("start the wire's thread"))?);
+        }
+        if node.iwarp.is_some() {
+            let node = node.clone();
+            let cover =
+                spawn::thread("nonic-iwarp", move || node.iwarp.iter().for_each(|iwarp| iwarp.cover(&node)));
+            membership.threads.push(cover.map_err(Error::os("start the streams' thread"))?);
         }
         let notices = membership.notices.clone();
         let control = spawn::thread("nonic-control", move || node.follow_notices(&notices));
@@ -115,6 +123,7 @@ impl Drop for Membership {
         self.node.arena().nameplate.note_closing();
         self.node.stop_service();
         self.node.wire.iter().for_each(Wire::stop_covering);
+        self.node.iwarp.iter().for_each(Iwarp::stop_covering);
         self.notices.stop();
         threads.into_iter().for_each(|thread| _ = thread.join());
         self.node.agent.leave();

@@ -29,6 +29,7 @@ use self::subscription::Subscriptions;
 use crate::cm::Ends;
 use crate::error::{Error, Result};
 use crate::host::{Arena, Host};
+use crate::iwarp::Iwarp;
 use crate::strict::Audit;
 use crate::verbs::keys::Keys;
 use crate::verbs::memory::Sharing;
@@ -51,6 +52,7 @@ pub struct Node {
     pub groups: Groups,
     pub host: Host,
     pub wire: Option<Wire>,
+    pub iwarp: Option<Iwarp>,
     pub keys: Keys,
     pub gates: Gates,
     pub sharing: Sharing,
@@ -83,6 +85,13 @@ impl Node {
             ));
         }
         Ok(())
+    }
+
+    /// Gives EOPNOTSUPP on a device that `lacks` something for being iWARP.
+    pub fn check_not_iwarp(&self, lacks: &str) -> Result<()> {
+        self.iwarp
+            .as_ref()
+            .map_or(Ok(()), |_| Err(Error::new(Errno::OPNOTSUPP, format!("iWARP has no {lacks}"))))
     }
 
     pub fn unless_inherited(self: &Arc<Self>, work: impl FnOnce(&Arc<Self>)) {

@@ -59,6 +59,7 @@ impl Node {
             outcomes.into_iter().filter_map(Result::err).for_each(|error| _ = About::Process.explain(error));
         }
         let old = std::mem::replace(&mut *self.subnet.layout.lock(), layout.clone());
+        self.iwarp.iter().for_each(|iwarp| iwarp.manage(|manager| manager.follow(&layout)));
         let changes = layout.changes_since(&old);
         for (port, _) in changes.iter().filter(|(_, change)| *change == PortChange::Removed) {
             self.subnet.removed.fetch_or(1 << port.device().0, Ordering::Relaxed);

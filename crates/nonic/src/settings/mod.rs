@@ -1,5 +1,6 @@
 //! What a user can choose, and the `NONIC_*` variables that carry it into a program.
 
+mod mpa;
 mod strictness;
 mod topology;
 
@@ -11,6 +12,7 @@ use std::str::FromStr;
 use nonic_agent::{Attachment, Blueprint, FabricId};
 use nonic_proto::subnet::{DeviceIndex, LinkLayer, Wish};
 
+pub use self::mpa::Mpa;
 pub use self::strictness::Strictness;
 pub use self::topology::{Number, Subnets};
 
@@ -18,6 +20,7 @@ pub use self::topology::{Number, Subnets};
 pub mod variable {
     pub const FABRIC: &str = "NONIC_FABRIC";
     pub const LINK: &str = "NONIC_LINK";
+    pub const MPA: &str = "NONIC_MPA";
     pub const NET: &str = "NONIC_NET";
     pub const DEVICE_NAME: &str = "NONIC_DEVICE_NAME";
     pub const DEVICES: &str = "NONIC_DEVICES";
@@ -39,6 +42,7 @@ pub mod variable {
 pub struct Settings {
     pub fabric: FabricName,
     pub link: Link,
+    pub mpa: Mpa,
     /// It needs a link other than InfiniBand.
     pub net: Net,
     /// That of the first device.
@@ -68,6 +72,7 @@ impl Settings {
         Ok(Self {
             fabric: read(variable::FABRIC)?.unwrap_or_default(),
             link: read(variable::LINK)?.unwrap_or(Link::usual_with(&net)),
+            mpa: read(variable::MPA)?.unwrap_or_default(),
             net,
             device_name: read(variable::DEVICE_NAME)?.unwrap_or_default(),
             devices: read(variable::DEVICES)?,
@@ -97,7 +102,11 @@ impl Settings {
         let [devices, ports, lmc] =
             [self.devices, self.ports, self.lmc].map(|number| number.map(|number| number.0));
         Blueprint {
-            layer: if self.link == Link::InfiniBand { LinkLayer::InfiniBand } else { LinkLayer::Ethernet },
+            layer: match self.link {
+                Link::InfiniBand => LinkLayer::InfiniBand,
+                Link::Roce => LinkLayer::Ethernet,
+                Link::Iwarp => LinkLayer::Iwarp,
+            },
             wish: Wish { devices, ports, lmc, subnets: self.subnets.clone().map(|subnets| subnets.0) },
             attachment: match &self.net {
                 Net::Off => None,
@@ -144,6 +153,7 @@ pub enum Link {
     #[default]
     InfiniBand,
     Roce,
+    Iwarp,
 }
 
 impl Link {
@@ -160,7 +170,8 @@ impl FromStr for Link {
         match text.to_lowercase().replace([' ', '\t', '-', '_'], "").as_str() {
             "ib" | "infiniband" => Ok(Self::InfiniBand),
             "roce" | "rocev2" | "roce2" => Ok(Self::Roce),
-            _ => Err(BadValue::new(text, "a supported link: use ib or roce")),
+            "iwarp" | "iw" => Ok(Self::Iwarp),
+            _ => Err(BadValue::new(text, "a supported link: use ib, roce or iwarp")),
         }
     }
 }
@@ -170,6 +181,7 @@ impl fmt::Display for Link {
         f.write_str(match self {
             Self::InfiniBand => "ib",
             Self::Roce => "roce",
+            Self::Iwarp => "iwarp",
         })
     }
 }

@@ -48,6 +48,7 @@ pub struct AddressHandle {
 impl AddressHandle {
     pub fn new(pd: &Arc<Pd>, vector: AddressVector) -> Result<Self> {
         let port = pd.context().device().port(vector.port)?;
+        pd.node().check_not_iwarp("address handles")?;
         check(&port, &vector)?;
         pd.node().route(&port, &vector)?;
         Ok(Self { id: pd.node().take_id(|node| &node.address_handles)?, pd: pd.clone(), vector })

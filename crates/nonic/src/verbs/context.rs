@@ -96,6 +96,10 @@ impl Context {
         self.check_not_removed().map(|()| self.identity)
     }
 
+    pub fn is_iwarp(&self) -> bool {
+        self.node().iwarp.is_some()
+    }
+
     /// A forked child cannot tell, and is let through.
     pub(crate) fn check_not_removed(&self) -> Result<()> {
         self.node().check_not_inherited().map_or(Ok(()), |()| self.device.check_usable())

@@ -15,10 +15,12 @@ use super::channel::{ChannelCore, CompletionChannel};
 use super::completion::{Completion, Status};
 use super::context::{AsyncKind, Context, Cookie, Reporter};
 use super::domain::{Pd, Resource};
+use super::qp::QpCore;
 use super::users::{User, is_at};
 use crate::error::{Result, at_most, require};
 use crate::explain::{About, words};
 use crate::host::Poller;
+use crate::iwarp::{Iwarp, Sources};
 use crate::limits;
 use crate::wire::Wire;
 
@@ -93,6 +95,7 @@ impl Cq {
             channel: channel.as_ref().map(|channel| channel.core.clone()),
             ignore_overrun,
             has_wire_traffic: AtomicBool::new(false),
+            streams: Sources::default(),
             len: AtomicUsize::new(0),
             queue: BiasedMutex::new(queue),
         });
@@ -144,6 +147,7 @@ impl Cq {
         self.core.poller.step_back();
         if self.core.has_wire_traffic.load(Ordering::Relaxed) {
             self.context.node().wire.iter().for_each(Wire::step_back);
+            self.context.node().iwarp.iter().for_each(Iwarp::step_back);
         }
         Ok(())
     }
@@ -217,6 +221,7 @@ pub struct CqCore {
     ignore_overrun: bool,
     /// Polling it is to read the network's sockets too.
     pub has_wire_traffic: AtomicBool,
+    pub streams: Sources,
     /// A copy of the queue's length, so that an empty poll need not lock it.
     len: AtomicUsize,
     queue: BiasedMutex<Queue>,
@@ -325,6 +330,12 @@ impl CqCore {
     fn poll_wire(&self, is_spinning: bool) {
         let node = self.poller.node();
         node.wire.iter().for_each(|wire| wire.poll(node, is_spinning));
+        node.iwarp.iter().for_each(|iwarp| iwarp.poll(node, &self.streams, is_spinning));
+    }
+
+    pub fn add_stream(&self, qp: &Arc<QpCore>) {
+        self.streams.add(qp);
+        self.has_wire_traffic.store(true, Ordering::Relaxed);
     }
 
     /// If there is a `hold`, an event that the entry raises goes there and not to the channel.

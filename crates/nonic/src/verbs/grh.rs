@@ -27,7 +27,9 @@ pub(crate) fn compose(port: &Port, source: Gid, route: &GlobalRoute, payload: u3
         (LinkLayer::Ethernet, IpAddr::V4(from), IpAddr::V4(to)) => {
             ipv4_form(route, from, to, length + UDP_HEADER)
         }
-        (LinkLayer::Ethernet, ..) => ipv6_form(route, source, NEXT_IS_UDP, length + UDP_HEADER),
+        (LinkLayer::Ethernet | LinkLayer::Iwarp, ..) => {
+            ipv6_form(route, source, NEXT_IS_UDP, length + UDP_HEADER)
+        }
         (LinkLayer::InfiniBand, ..) => ipv6_form(route, source, NEXT_IS_IB_TRANSPORT, length),
     }
 }

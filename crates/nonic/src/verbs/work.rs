@@ -80,6 +80,14 @@ impl Work {
             _ => transport.is_connected(),
         }
     }
+
+    #[inline]
+    pub fn is_offered_by_iwarp(self) -> bool {
+        !matches!(
+            self,
+            Self::Transfer(Operation::Send(Some(Tag::Immediate(_))) | Operation::Atomic(_, Atomic::Write(_)))
+        )
+    }
 }
 
 /// Opens a window onto part of a region. A length of zero closes a window of type 1.

@@ -14,7 +14,7 @@ impl Settings {
         let Some(attachment) = self.blueprint().attachment else { return Ok(()) };
         require(
             self.link != Link::InfiniBand,
-            "an InfiniBand link stays on one host: use --link roce with --net",
+            "an InfiniBand link stays on one host: use --link roce or iwarp with --net",
         )?;
         let interface = Attachment::interface(&attachment);
         let interface =

@@ -12,7 +12,7 @@ use nonic_proto::transport::{
 use nonic_proto::{Message, Mtu, Nak, Operation, Psn, Srqn, Transport};
 
 use super::dispatch::Arrival;
-use super::executor::Execution;
+use super::executor::Executor;
 use super::failures::{self, Heard};
 use super::outbox::{Outbox, Payload, Stage};
 use super::roads::Berth;
@@ -23,6 +23,7 @@ use crate::verbs::pass::Pass;
 use crate::verbs::qp::QpCore;
 use crate::verbs::qp::attributes::{Attributes, State};
 use crate::verbs::qp::complaints::LONG_WAIT;
+use crate::verbs::qp::execution::Execution;
 use crate::verbs::qp::requester::Outgoing;
 use crate::verbs::qp::rules::Rules;
 
@@ -123,8 +124,9 @@ impl WireLink {
         if self.responder.owes_read() && !matches!(packet.body, Body::Read(_)) {
             self.speak(rules, now, false);
         }
-        let mut execution = Execution { rules, packet, payload, is_mapped: &mut self.is_arrival_mapped };
-        let Some(shared) = execution.rules.qp.baton() else {
+        let execution = Execution { rules, payload, is_mapped: &mut self.is_arrival_mapped };
+        let mut execution = Executor { execution, packet };
+        let Some(shared) = execution.execution.rules.qp.baton() else {
             return self.responder.handle_request(packet, &mut execution);
         };
         // Only the process that gets the expected packet can move the baton, so it needs no lock.

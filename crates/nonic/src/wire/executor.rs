@@ -1,81 +1,33 @@
 //! Running a request from the wire under the verbs rules.
 
-use nonic_os::span::Spans;
-use nonic_proto::transport::{Executor, Packet, Piece, Position, Target};
-use nonic_proto::{Atomic, Message, Nak, Operation, Refusal, Remote};
+use nonic_proto::transport::{self, Packet, Piece, Target};
+use nonic_proto::{Atomic, Nak, Refusal, Remote};
 
 use super::failures;
-use crate::verbs::qp::intake::Sender;
-use crate::verbs::qp::responder::Part;
-use crate::verbs::qp::rules::Rules;
+use crate::verbs::qp::execution::Execution;
 
-pub struct Execution<'a, 'q> {
-    pub rules: &'a mut Rules<'q>,
+pub struct Executor<'a, 'q> {
+    pub execution: Execution<'a, 'q>,
     pub packet: &'a Packet,
-    pub payload: &'a [u8],
-    /// Whether all the memory that the arriving message can reach was mapped when it began.
-    pub is_mapped: &'a mut bool,
 }
 
-impl Execution<'_, '_> {
-    /// The engine has checked each packet against this QP's own MTU.
+impl transport::Executor for Executor<'_, '_> {
     #[inline]
-    fn sender(&self) -> Sender {
-        Sender { qpn: self.rules.attributes().peer, ..self.rules.sender() }
-    }
-}
-
-impl Executor for Execution<'_, '_> {
-    #[inline]
-    fn place(&mut self, Piece { message, bytes, position }: &Piece) -> Result<(), Refusal> {
-        let part =
-            Part { message: *message, range: bytes.clone(), is_first: position.is_first(), datagram: None };
-        let sender = self.sender();
-        {
-            let (pass, mut memory) = (self.rules.qp.node.pass(), Spans::new());
-            self.rules.open(&pass, &sender, &part, &mut memory)?;
-            // Pages are not pinned. The check is a system call, which a short two-sided message cannot afford.
-            match position {
-                Position::Only => *self.is_mapped = message.operation.takes_receive(),
-                Position::First => *self.is_mapped = self.rules.is_arrival_mapped(&pass, message),
-                Position::Middle | Position::Last => {}
-            }
-            if !*self.is_mapped && !memory.are_safe() || memory.scatter_bytes(self.payload).is_none() {
-                return Err(self.rules.refuse_memory(message.operation));
-            }
-        }
-        if position.is_last() { self.rules.finish(&sender, &part) } else { Ok(()) }
+    fn place(&mut self, piece: &Piece) -> Result<(), Refusal> {
+        self.execution.place(piece)
     }
 
     fn allow_read(&mut self, target: Target) -> Result<(), Refusal> {
-        let (pass, part) = (self.rules.qp.node.pass(), whole(Operation::Read(target.remote), target.length));
-        self.rules.open(&pass, &self.sender(), &part, &mut Spans::new())?;
-        self.rules.count_arrival(&part.message, 0);
-        Ok(())
+        self.execution.allow_read(target)
     }
 
     fn run_atomic(&mut self, remote: Remote, atomic: Atomic) -> Result<u64, Refusal> {
-        let (pass, mut memory) = (self.rules.qp.node.pass(), Spans::new());
-        let part = whole(Operation::Atomic(remote, atomic), 8);
-        self.rules.open(&pass, &self.sender(), &part, &mut memory)?;
-        if !memory.are_safe() {
-            return Err(self.rules.refuse_memory(part.message.operation));
-        }
-        self.rules.count_arrival(&part.message, 0);
-        self.rules.run_atomic(atomic, &memory)
+        self.execution.run_atomic(remote, atomic)
     }
 
     fn refuse_malformed(&mut self) -> Refusal {
-        self.rules.blame_arrival(None, failures::why_malformed(self.packet, self.rules.attributes().mtu));
-        self.rules.refuse_request(Nak::InvalidRequest)
-    }
-}
-
-fn whole(operation: Operation, length: u32) -> Part {
-    Part {
-        message: Message { operation, length, solicited: false },
-        range: 0..length,
-        is_first: true,
-        datagram: None,
+        let rules = &mut self.execution.rules;
+        rules.blame_arrival(None, failures::why_malformed(self.packet, rules.attributes().mtu));
+        rules.refuse_request(Nak::InvalidRequest)
     }
 }

@@ -9,7 +9,6 @@ mod datagrams;
 mod dispatch;
 mod executor;
 mod failures;
-mod lease;
 mod outbox;
 mod reception;
 mod roads;

@@ -13,9 +13,9 @@ use nonic_proto::transport::Drops;
 
 use super::Wire;
 use super::dispatch::{Batch, Haul, Tally};
-use super::lease::Lease;
 use super::stations::{Station, Stations};
 use crate::error::{Error, Result};
+use crate::lease::Lease;
 use crate::node::Node;
 use crate::verbs::qp::QpCore;
 

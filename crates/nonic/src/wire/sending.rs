@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::time::Instant;
 
 use nonic_os::span::Spans;
+use nonic_proto::Psn;
 use nonic_proto::transport::{Body, Packet, Requester, Terms};
-use nonic_proto::{Operation, Psn};
 
 use super::failures::{self, Heard};
 use super::outbox::{Outbox, Payload, Stage};
@@ -26,7 +26,7 @@ pub fn admit(requester: &mut Requester<Outgoing>, rules: &mut Rules) {
             return;
         }
         requester.terms.srq = outgoing.srq;
-        if has_good_memory(rules, &outgoing) {
+        if rules.has_good_memory(&outgoing) {
             requester.push(outgoing.message, outgoing);
             rules.issue(&outgoing);
         } else {
@@ -81,7 +81,7 @@ pub fn complete(requester: &mut Requester<Outgoing>, rules: &mut Rules, heard: &
 /// A UC send is complete as soon as its bytes have left its memory.
 pub fn send_unreliably(terms: &Terms, psn: &mut Psn, route: &Route, rules: &mut Rules) {
     while let Some(outgoing) = rules.next_outgoing() {
-        if has_good_memory(rules, &outgoing) && send_whole(terms, psn, route, rules, &outgoing).is_some() {
+        if rules.has_good_memory(&outgoing) && send_whole(terms, psn, route, rules, &outgoing).is_some() {
             rules.issue(&outgoing);
             rules.complete_oldest();
         } else {
@@ -101,15 +101,4 @@ fn send_whole(terms: &Terms, psn: &mut Psn, route: &Route, rules: &Rules, outgoi
         *psn = psn.plus(1);
     }
     Some(())
-}
-
-/// Pages are not pinned. Checking them is a system call, which a short SEND or WRITE cannot afford.
-#[inline]
-fn has_good_memory(rules: &Rules, outgoing: &Outgoing) -> bool {
-    const UNCHECKED_BYTES: u32 = 16 << 10;
-    let (pass, mut memory, message) = (rules.qp.node.pass(), Spans::new(), &outgoing.message);
-    let is_short = matches!(message.operation, Operation::Send(_) | Operation::Write(..))
-        && message.length <= UNCHECKED_BYTES;
-    rules.local_memory(&pass, outgoing, 0..message.length, &mut memory).is_some()
-        && (is_short || memory.are_safe())
 }

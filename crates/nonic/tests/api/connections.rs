@@ -7,7 +7,7 @@ use crate::support::*;
 #[test]
 fn messages_arrive_whole_and_in_order_and_then_the_end() {
     const SIZES: [usize; 7] = [0, 1, 64, 65, 5000, 20_000, 65_536];
-    for (near, far, address) in each_link() {
+    for (near, far, address) in each_link_that_connects() {
         let (mut active, mut passive) = join(&near, &far, &address, &ConnectionOptions::new());
         assert_eq!(active.local_address(), passive.peer_address());
         SIZES.iter().for_each(|size| active.send(&pattern(*size)).unwrap());
@@ -20,7 +20,7 @@ fn messages_arrive_whole_and_in_order_and_then_the_end() {
 
 #[test]
 fn reads_writes_and_atomics_reach_a_region() {
-    for (near, far, address) in each_link() {
+    for (near, far, address) in each_link_that_connects() {
         let (mut active, mut passive) = join(&near, &far, &address, &ConnectionOptions::new());
         let region = far.domain().region(300_008, Access::READ | Access::WRITE | Access::ATOMIC).unwrap();
         let (word, rest) = (region.remote(), region.remote().part(8, 300_000).unwrap());
@@ -62,12 +62,26 @@ fn a_failure_names_its_cause_at_both_ends() {
     assert_eq!(kind(active.send(b"too long")), ErrorKind::TooLong);
     assert_eq!(kind(passive.receive()), ErrorKind::TooLong);
     let later = active.send(b"").unwrap_err();
-    assert!(later.kind() == ErrorKind::Broken && later.to_string().contains("the receive has room for"), "{later}");
+    assert!(
+        later.kind() == ErrorKind::Broken && later.to_string().contains("the receive has room for"),
+        "{later}"
+    );
 
     let (mut active, mut passive) = pair();
     let region = passive.domain().region(8, Access::READ).unwrap();
     assert_eq!(kind(active.write(holding(active.domain(), b"no"), region.remote())), ErrorKind::RemoteAccess);
     assert_eq!(kind(passive.receive()), ErrorKind::Broken);
+}
+
+#[test]
+fn on_iwarp_either_end_sends_first_and_a_refusal_comes_after_its_write() {
+    let (near, far, address) = on_iwarp();
+    let (mut active, mut passive) = join(&near, &far, &address, &ConnectionOptions::new());
+    passive.send(b"first").unwrap();
+    assert_eq!(&*active.receive().unwrap().unwrap(), b"first");
+    let region = passive.domain().region(8, Access::READ).unwrap();
+    active.write(holding(active.domain(), b"no"), region.remote()).unwrap();
+    assert_eq!([kind(active.receive()), kind(passive.receive())], [ErrorKind::Broken; 2]);
 }
 
 #[test]
@@ -150,7 +164,7 @@ fn halves_work_on_two_threads_and_a_kept_message_keeps_no_connection() {
 
 #[test]
 fn any_number_of_messages_can_be_kept_and_the_end_still_comes() {
-    for (near, far, address) in each_link() {
+    for (near, far, address) in each_link_that_connects() {
         for (depth, count) in [(1, 3), (4, 4), (4, 20)] {
             let (mut active, mut passive) =
                 join(&near, &far, &address, &ConnectionOptions::new().receive_depth(depth));

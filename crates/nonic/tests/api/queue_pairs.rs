@@ -104,7 +104,7 @@ fn one_dispatcher_serves_many_connections_from_a_shared_queue() {
 
 #[test]
 fn a_queue_pair_disconnects_gracefully_and_connects_again() {
-    for (near, far, address) in each_link() {
+    for (near, far, address) in each_link_that_connects() {
         let ((caller, events), mut listener) =
             (on(&near, Transport::ReliableConnected), far.listen(address).unwrap());
         for round in 0..2 {

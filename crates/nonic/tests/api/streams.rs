@@ -14,7 +14,7 @@ fn local_streams() -> (Device, Stream, Stream) {
 #[test]
 fn bytes_cross_in_each_direction_whatever_the_sizes() {
     let bytes = pattern(5_000_003);
-    for (near, far, address) in each_link() {
+    for (near, far, address) in each_link_that_connects() {
         let (mut active, mut passive) = streams(&near, &far, &address);
         std::thread::scope(|scope| {
             scope.spawn(|| {
@@ -51,7 +51,7 @@ fn a_writer_is_held_back_until_its_peer_reads() {
 
 #[test]
 fn a_writer_can_be_64_writes_ahead_however_much_has_been_read() {
-    for (near, far, address) in each_link() {
+    for (near, far, address) in each_link_that_connects() {
         let (mut active, mut passive) = streams(&near, &far, &address);
         active.set_timeout(PATIENCE);
         passive.set_timeout(PATIENCE);

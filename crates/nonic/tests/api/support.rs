@@ -21,6 +21,17 @@ pub fn each_link() -> [(Device, Device, String); 2] {
     ]
 }
 
+/// Those, and then iWARP, where only connections by address can be made.
+pub fn each_link_that_connects() -> impl Iterator<Item = (Device, Device, String)> {
+    each_link().into_iter().chain([on_iwarp()])
+}
+
+pub fn on_iwarp() -> (Device, Device, String) {
+    let (open, far) =
+        (|host: &str| DeviceOptions::private().net(host).link(Link::Iwarp).open().unwrap(), new_host());
+    (open(&new_host()), open(&far), format!("{far}:0"))
+}
+
 /// A loopback address that stands for a host. Runs side by side are unlikely to meet.
 pub fn new_host() -> String {
     static MADE: AtomicU32 = AtomicU32::new(1);

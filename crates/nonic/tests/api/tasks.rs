@@ -67,7 +67,7 @@ async fn aborting_the_device_wakes_a_task() {
 async fn a_stream_is_read_and_written_by_separate_tasks_at_once() {
     use tokio::io::{AsyncReadExt, AsyncWriteExt, copy, split};
 
-    for (near, far, address) in each_link() {
+    for (near, far, address) in each_link_that_connects() {
         let mut listener = far.listen(address).unwrap();
         let calling = near.connect_stream_async(listener.local_address());
         let answering = async { listener.request_async().await?.accept_stream() };

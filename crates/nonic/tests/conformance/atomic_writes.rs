@@ -3,7 +3,7 @@
 use crate::harness::Status::{RemoteAccess, RemoteInvalidRequest, Success};
 use crate::harness::*;
 
-on_every_link![
+on_every_link_but_iwarp![
     it_needs_only_the_right_to_write,
     it_keeps_its_place_among_other_requests,
     a_bad_address_or_a_missing_right_changes_nothing,

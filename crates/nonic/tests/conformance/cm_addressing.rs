@@ -40,7 +40,7 @@ fn a_port_has_one_holder_in_each_space_until_it_lets_go(bed: &Testbed) {
     let holder = bound(&member, address, &[]).unwrap();
     assert_refused(bound(&member, address, &[]), Errno::ADDRINUSE);
     assert_refused(bound(&member, any, &[]), Errno::ADDRNOTAVAIL);
-    member.cm_id(Ud).bind(address.into()).unwrap();
+    assert_eq!(errno(member.cm_id(Ud).bind(address.into())), bed.or_on_iwarp(None, Some(Errno::OPNOTSUPP)));
     drop(holder);
     let _wildcard = bound(&member, any, &[]).unwrap();
     assert_refused(bound(&member, address, &[]), Errno::ADDRNOTAVAIL);
@@ -64,10 +64,9 @@ fn an_ipv6_wildcard_covers_ipv4_unless_told_not_to(bed: &Testbed) {
             bound(&far, (Ipv6Addr::UNSPECIFIED, port), &[IdOption::OneFamily(one_family)]).unwrap();
         listener.listen().unwrap();
         assert_eq!(bound(&far, (Ipv4Addr::UNSPECIFIED, port), &[]).is_ok(), one_family);
-        let caller = near.caller(Rc, (far.ip(), port).into());
-        caller.connect(&Parameters::default()).unwrap();
+        let caller = near.call_address((far.ip(), port).into());
         if one_family && far.ip().is_ipv4() {
-            expect_event!(caller, Rejected(RejectReason::InvalidServiceId));
+            expect_event!(caller.id, Rejected(RejectReason::InvalidServiceId));
         } else {
             assert_eq!(listener.request().0.address(), (far.ip(), port).into());
         }
@@ -80,12 +79,11 @@ fn listening_binds_an_unbound_id_to_the_wildcard(bed: &Testbed) {
     listener.listen().unwrap();
     assert!(listener.address().ip().is_unspecified());
     assert_eq!(listener.route().unwrap().local_gid, None);
-    let caller = near.caller(Rc, (far.ip(), listener.address().port()).into());
-    caller.connect(&Parameters::default()).unwrap();
+    let caller = near.call_address((far.ip(), listener.address().port()).into());
     if far.ip().is_ipv4() {
         assert_eq!(listener.request().0.address().ip(), far.ip());
     } else {
-        expect_event!(caller, Rejected(RejectReason::InvalidServiceId));
+        expect_event!(caller.id, Rejected(RejectReason::InvalidServiceId));
     }
 }
 
@@ -127,7 +125,8 @@ fn resolving_goes_step_by_step_and_fills_in_the_route(bed: &Testbed) {
 
     id.resolve_route().unwrap();
     expect_event!(id, RouteResolved);
-    AddressHandle::new(&near.pd, id.route().unwrap().vector.unwrap()).unwrap();
+    let handle = AddressHandle::new(&near.pd, id.route().unwrap().vector.unwrap());
+    assert_eq!(errno(handle), bed.or_on_iwarp(None, Some(Errno::OPNOTSUPP)));
     assert_refused(id.resolve_route(), Errno::INVAL);
 }
 

@@ -8,14 +8,15 @@ use crate::transfers::assert_round_trip;
 
 on_every_link![
     a_connection_readies_both_qps,
-    private_data_arrives_padded_to_its_field,
     an_answer_with_too_much_private_data_is_refused,
-    the_parameters_cross_over_and_reach_the_qps,
     a_rejection_carries_its_data_and_flushes_the_callers_qp,
     a_port_with_no_listener_rejects,
     a_call_out_of_turn_is_invalid,
     one_listener_serves_many_callers_in_any_order,
-    a_member_can_call_itself,
+    a_member_can_call_itself;
+    not_on_iwarp:
+    private_data_arrives_padded_to_its_field,
+    the_parameters_cross_over_and_reach_the_qps,
     uc_qps_can_be_connected,
     users_can_move_their_own_qps,
     a_caller_can_reject_the_response,
@@ -35,7 +36,10 @@ fn a_connection_readies_both_qps(bed: &Testbed) {
     establish(&active.id, &passive.id);
     for (own, peer) in [(&active.qp, &passive.qp), (&passive.qp, &active.qp)] {
         let attributes = own.qp.query().unwrap();
-        assert_eq!((attributes.state, attributes.peer), (State::Rts, peer.number()));
+        assert_eq!(
+            (attributes.state, attributes.peer),
+            (State::Rts, bed.or_on_iwarp(peer.number(), Qpn::default()))
+        );
         assert_round_trip(own, peer, 5000);
         own.assert_no_event();
     }
@@ -60,8 +64,9 @@ fn an_answer_with_too_much_private_data_is_refused(bed: &Testbed) {
     let listener = bed.member().listener(Rc);
     let _active = bed.member().call(&listener);
     let passive = listener.request().0.with_qp(listener.member.endpoint(Rc));
-    assert_refused(passive.id.reject(RejectReason::Consumer, &[1; 149]), Errno::INVAL);
-    assert_refused(passive.id.accept(&carrying(&[1; 197])), Errno::INVAL);
+    let [rejection, reply] = bed.or_on_iwarp([149, 197], [509; 2]).map(noise);
+    assert_refused(passive.id.reject(RejectReason::Consumer, &rejection), Errno::INVAL);
+    assert_refused(passive.id.accept(&carrying(&reply)), Errno::INVAL);
 }
 
 fn the_parameters_cross_over_and_reach_the_qps(bed: &Testbed) {
@@ -103,7 +108,7 @@ fn a_rejection_carries_its_data_and_flushes_the_callers_qp(bed: &Testbed) {
         id.reject(RejectReason::Consumer, &data).unwrap();
         assert_eq!(
             expect_event!(active.id, Rejected(RejectReason::Consumer)).unwrap().private_data,
-            padded(&data, 148)
+            padded(&data, bed.or_on_iwarp(148, data.len()))
         );
         active.qp.assert_receives([(1, Status::Flushed)]);
         assert_refused(id.accept(&Parameters::default()), Errno::INVAL);
@@ -112,14 +117,13 @@ fn a_rejection_carries_its_data_and_flushes_the_callers_qp(bed: &Testbed) {
 
 fn a_port_with_no_listener_rejects(bed: &Testbed) {
     let (near, far) = bed.members();
-    let (silent, other_space) = (far.cm_id(Rc), far.listener(Ud));
+    let (silent, other_space) = (far.cm_id(Rc), (!bed.is_iwarp()).then(|| far.listener(Ud)));
     silent.bind((far.ip(), 7471).into()).unwrap();
-    for address in [silent.address(), other_space.address(), (far.ip(), 7472).into()] {
-        let id = near.caller(Rc, address);
-        id.connect(&Parameters::default()).unwrap();
-        expect_event!(id, Rejected(RejectReason::InvalidServiceId));
+    let deaf: Vec<_> = other_space.into_iter().chain([silent]).collect();
+    for address in deaf.iter().map(CmId::address).chain([(far.ip(), 7472).into()]) {
+        expect_event!(near.call_address(address).id, Rejected(RejectReason::InvalidServiceId));
     }
-    assert!(!silent.has_event() && !other_space.has_event());
+    assert!(!deaf.iter().any(CmId::has_event));
 }
 
 fn a_call_out_of_turn_is_invalid(bed: &Testbed) {
@@ -143,7 +147,10 @@ fn one_listener_serves_many_callers_in_any_order(bed: &Testbed) {
     let actives: Vec<_> = callers.iter().cycle().take(30).map(|caller| caller.call(&listener)).collect();
     let requests: Vec<_> = (0..30).map(|_| listener.request()).collect();
     for (id, request) in requests.into_iter().rev() {
-        let active = actives.iter().find(|active| active.qp.number() == request.qpn).unwrap();
+        let caller = id.route().unwrap().remote;
+        let active =
+            until("the caller", || actives.iter().find(|active| Some(active.id.address()) == caller));
+        assert_eq!(request.qpn, bed.or_on_iwarp(active.qp.number(), Qpn::default()));
         let passive = id.with_qp(listener.member.endpoint(Rc));
         passive.id.accept(&Parameters::default()).unwrap();
         establish(&active.id, &passive.id);

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use crate::harness::cm::*;
 use crate::harness::*;
 
-on_every_link![
+on_every_link_but_iwarp![
     a_join_attaches_the_qp_and_a_leave_detaches_it,
     a_member_that_only_sends_hears_nothing,
     resolving_a_groups_address_ties_the_id_to_a_port,

@@ -50,6 +50,11 @@ fn each_step_of_a_connection_waits_for_the_port(bed: &Testbed) {
     };
     is_held_up(&|| active.id.connect(&Parameters::default()), &listener);
     let passive = listener.request().0.with_qp(far.endpoint(Rc));
+    // On iWARP only a request and data wait. The rest goes straight into the socket.
+    let is_held_up = |step: &dyn Fn() -> Result<()>, hearer| match bed.is_iwarp() {
+        true => step().unwrap(),
+        false => is_held_up(step, hearer),
+    };
     is_held_up(&|| passive.id.accept(&Parameters::default()), &active.id);
     establish(&active.id, &passive.id);
     active.qp.assert_reaches(&passive.qp);

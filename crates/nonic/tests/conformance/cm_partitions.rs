@@ -3,7 +3,7 @@
 use crate::harness::cm::*;
 use crate::harness::*;
 
-on_every_link![
+on_every_link_but_iwarp![
     a_connection_takes_the_first_full_key,
     a_limited_key_serves_when_the_peer_is_a_full_member,
     a_datagram_service_is_in_its_callers_partition,

@@ -7,6 +7,13 @@ use crate::harness::*;
 
 on_every_link![
     a_managed_qp_cannot_be_moved_in_the_handshake,
+    a_rejected_callers_flush_raises_its_event,
+    a_qp_destroyed_while_connecting_keeps_its_number,
+    a_qp_destroyed_while_closing_keeps_its_number_until_time_wait_ends,
+    a_qp_cannot_join_two_connections,
+    a_qp_can_join_a_new_connection_which_the_old_one_leaves_alone,
+    a_rejected_qp_can_call_again_though_the_rejection_is_read_late;
+    not_on_iwarp:
     a_users_own_qp_cannot_be_reset_or_failed_in_the_handshake,
     a_live_qp_can_be_tuned_at_any_time_and_moved_once_connected,
     a_failed_handshake_lets_go_of_the_qp,
@@ -14,14 +21,8 @@ on_every_link![
     established_wins_the_race_with_the_first_message,
     data_before_the_last_word_can_establish_and_still_comes_second,
     a_failed_handshake_releases_completion_events,
-    a_rejected_callers_flush_raises_its_event,
     a_handshake_holds_back_no_other_qps_events,
     a_datagram_qp_is_never_held,
-    a_qp_destroyed_while_connecting_keeps_its_number,
-    a_qp_destroyed_while_closing_keeps_its_number_until_time_wait_ends,
-    a_qp_cannot_join_two_connections,
-    a_qp_can_join_a_new_connection_which_the_old_one_leaves_alone,
-    a_rejected_qp_can_call_again_though_the_rejection_is_read_late,
 ];
 
 /// A handshake that lacks only the caller's last word. Both QPs are in RTS, the caller moves its
@@ -230,8 +231,10 @@ fn a_qp_destroyed_while_closing_keeps_its_number_until_time_wait_ends(bed: &Test
     assert!(!comes_round(&id.member, qpn));
     id.disconnect().unwrap();
     until("the number to come back", || comes_round(&id.member, qpn).then_some(()));
-    assert!(id.has_event());
-    expect_event!(id, TimeWaitOver);
+    assert_eq!(id.has_event(), bed.or_on_iwarp(true, false));
+    if id.has_event() {
+        expect_event!(id, TimeWaitOver);
+    }
 }
 
 fn a_qp_cannot_join_two_connections(bed: &Testbed) {

@@ -8,7 +8,6 @@ use crate::harness::cm::*;
 use crate::harness::*;
 
 on_every_link![
-    disconnecting_flushes_the_callers_qp_and_not_the_peers,
     crossing_disconnects_give_each_end_one_event_and_then_time_wait,
     destroying_an_id_disconnects_it,
     a_peer_that_leaves_the_fabric_disconnects,
@@ -21,7 +20,9 @@ on_every_link![
     a_passive_end_that_goes_after_accepting_ends_the_connection,
     a_callers_qp_can_be_destroyed_in_the_handshake,
     a_passive_qp_can_be_destroyed_in_the_handshake,
-    a_listeners_port_is_free_as_soon_as_it_and_its_connections_are_gone,
+    a_listeners_port_is_free_as_soon_as_it_and_its_connections_are_gone;
+    not_on_iwarp:
+    disconnecting_flushes_the_callers_qp_and_not_the_peers,
 ];
 
 /// A connection, once with each end first.
@@ -30,14 +31,16 @@ fn each_way(bed: &Testbed) -> [(End, End); 2] {
     [bed.connection(), (passive, active)]
 }
 
-/// The survivor is told, and its QP is flushed only by its own disconnect.
+/// The survivor is told, and its QP is flushed only by its own disconnect. On iWARP the close does that.
 #[track_caller]
 fn assert_survives(survivor: &End) {
     survivor.qp.receive(1, []);
     expect_event!(survivor.id, Disconnected);
-    assert_eq!(survivor.qp.state(), State::Rts);
-    survivor.qp.assert_quiet();
-    survivor.id.disconnect().unwrap();
+    if !survivor.qp.is_iwarp() {
+        assert_eq!(survivor.qp.state(), State::Rts);
+        survivor.qp.assert_quiet();
+        survivor.id.disconnect().unwrap();
+    }
     assert_eq!(poll(survivor.qp.receive_cq()).map(|done| (done.id, done.status)), Some((1, Flushed)));
 }
 
@@ -71,7 +74,9 @@ fn crossing_disconnects_give_each_end_one_event_and_then_time_wait(bed: &Testbed
     });
     for end in actives.iter().chain(&passives) {
         expect_event!(end.id, Disconnected);
-        expect_event!(end.id, TimeWaitOver);
+        if !bed.is_iwarp() {
+            expect_event!(end.id, TimeWaitOver);
+        }
         assert!(!end.id.has_event());
     }
 }
@@ -80,7 +85,7 @@ fn destroying_an_id_disconnects_it(bed: &Testbed) {
     for (End { id, qp }, survivor) in each_way(bed) {
         drop(id);
         assert_survives(&survivor);
-        assert_eq!(qp.state(), State::Rts);
+        assert_eq!(qp.state(), bed.or_on_iwarp(State::Rts, State::Error));
     }
 }
 
@@ -94,8 +99,13 @@ fn a_peer_that_leaves_the_fabric_disconnects(bed: &Testbed) {
 fn a_connection_outlives_its_qp_and_its_listener(bed: &Testbed) {
     for (End { id, qp }, survivor) in each_way(bed) {
         drop(qp);
-        pause();
-        assert!(!survivor.id.has_event());
+        if bed.is_iwarp() {
+            // The stream goes with the QP.
+            survivor.id.await_event();
+        } else {
+            pause();
+            assert!(!survivor.id.has_event());
+        }
         id.disconnect().unwrap();
         assert_survives(&survivor);
         expect_event!(id, Disconnected);
@@ -159,7 +169,8 @@ fn a_caller_that_gives_up_after_the_answer_rejects_it(bed: &Testbed) {
     passive.qp.receive(1, []);
     active.id.await_event();
     drop(active);
-    expect_event!(passive.id, Rejected(RejectReason::Consumer));
+    let Rejected(reason) = passive.id.event().kind else { panic!("no rejection") };
+    assert_eq!(reason, bed.or_on_iwarp(RejectReason::Consumer, RejectReason::Timeout));
     passive.qp.assert_receives([(1, Flushed)]);
 }
 
@@ -193,7 +204,8 @@ fn a_passive_qp_can_be_destroyed_in_the_handshake(bed: &Testbed) {
 
     let (active, End { id, qp }) = (near.call(&listener), listener.answer());
     drop(qp);
-    establish(&active.id, &id);
+    expect_event!(active.id, Established);
+    assert!(matches!((id.event().kind, bed.is_iwarp()), (Established, false) | (Rejected(_), true)));
     drop(id);
     assert_survives(&active);
 }

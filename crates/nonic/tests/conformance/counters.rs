@@ -5,10 +5,11 @@ use crate::harness::*;
 
 on_every_link![
     each_operation_counts_at_both_ports_in_the_direction_of_its_data,
+    counts_outlast_their_qps_and_their_programs;
+    not_on_iwarp:
     a_datagram_counts_without_its_routing_header,
     a_wrong_qkey_is_counted_where_it_arrives,
     a_port_that_is_down_counts_nothing,
-    counts_outlast_their_qps_and_their_programs,
 ];
 
 on_one_host![a_port_that_talks_to_itself_counts_both_ways];
@@ -30,7 +31,8 @@ fn assert_traffic(member: &Member, expected: [u64; 4]) {
 fn each_operation_counts_at_both_ports_in_the_direction_of_its_data(bed: &Testbed) {
     let (a, b) = bed.pair_apart(Rc);
     let (local, remote) = (a.buffer(300 * KIB), b.buffer(300 * KIB));
-    let (mut bytes, mut packets) = (0, 0);
+    let (mut bytes, mut packets, mut immediates) = (0, 0, 0);
+    let mtu = bed.or_on_iwarp(1024, a.port().mtu.bytes() as usize);
     for length in [0, 1, 1024, 1025, 20 * KIB, 300 * KIB] {
         let piece = local.sge(0, length);
         (0..2).for_each(|id| b.receive(id, [remote.all()]));
@@ -41,13 +43,15 @@ fn each_operation_counts_at_both_ports_in_the_direction_of_its_data(bed: &Testbe
             read([piece], remote.remote(0)),
         ]);
         a.assert_sends(all(1..4, Status::Success));
-        (bytes, packets) = (bytes + length as u64, packets + length.div_ceil(1024).max(1) as u64);
+        (bytes, packets) = (bytes + length as u64, packets + length.div_ceil(mtu).max(1) as u64);
+        // On iWARP they arrive as messages of their own.
+        immediates += bed.or_on_iwarp(0, 1);
         assert_traffic(&a, [3 * bytes, 3 * packets, bytes, packets]);
-        assert_traffic(&b, [bytes, packets, 3 * bytes, 3 * packets]);
+        assert_traffic(&b, [bytes, packets, 3 * bytes, 3 * packets + immediates]);
     }
     a.run(fetch_add(local.sge(0, 8), remote.remote(0), 1));
     assert_traffic(&a, [3 * bytes, 3 * packets, bytes + 8, packets + 1]);
-    assert_traffic(&b, [bytes + 8, packets + 1, 3 * bytes, 3 * packets]);
+    assert_traffic(&b, [bytes + 8, packets + 1, 3 * bytes, 3 * packets + immediates]);
 }
 
 fn a_datagram_counts_without_its_routing_header(bed: &Testbed) {
@@ -79,10 +83,15 @@ fn a_port_that_is_down_counts_nothing(bed: &Testbed) {
 
 fn counts_outlast_their_qps_and_their_programs(bed: &Testbed) {
     let [near, far] = bed.apart();
-    for (transport, sent) in [(Rc, 1), (Uc, 2), (Ud, 3)] {
+    let transports = bed.or_on_iwarp([Rc, Uc, Ud], [Rc; 3]);
+    for (transport, sent) in transports.into_iter().zip(1..) {
         let (a, b) = near.neighbour().pair(&far, transport);
-        a.assert_reaches(&b);
-        drop((a, b));
+        let (source, target) = (a.buffer(100), b.buffer(GRH_BYTES + 100));
+        b.receive(0, [target.all()]);
+        a.post(send([source.all()]).to(a.address_of(&b)));
+        a.assert_sends([(0, Status::Success)]);
+        b.received();
+        drop((source, a, b));
         assert_traffic(&near, [100 * sent, sent, 0, 0]);
         assert_traffic(&far, [0, 0, 100 * sent, sent]);
     }

@@ -18,12 +18,13 @@ on_every_link![
     completions_from_before_the_arming_raise_no_event,
     a_send_completion_raises_an_event_with_no_polling,
     solicited_only_waits_for_a_solicited_message_or_an_error,
-    a_datagram_can_be_solicited_and_its_send_is_not,
     the_wider_of_two_armings_holds,
     arming_and_then_polling_never_misses_a_completion,
     a_cq_made_as_another_goes_misses_nothing,
     a_cqs_unread_events_go_with_it,
-    a_reset_frees_room_in_a_long_cq_and_spares_later_completions,
+    a_reset_frees_room_in_a_long_cq_and_spares_later_completions;
+    not_on_iwarp:
+    a_datagram_can_be_solicited_and_its_send_is_not,
 ];
 
 /// A sender, and a QP whose receives complete on `cq`.
@@ -41,7 +42,7 @@ fn watched_receiver(bed: &Testbed) -> (Endpoint, Endpoint, WatchedCq) {
 
 /// Puts completions on `cq` by flushing a QP, and gives the QP, which they last as long as.
 fn fill(owner: &Member, cq: &Arc<Cq>, ids: std::ops::Range<u64>) -> Endpoint {
-    let end = owner.endpoint_with(Ud, |options| options.receive_cq = cq.clone()).ready();
+    let end = owner.endpoint_with(Rc, |options| options.receive_cq = cq.clone()).initialised();
     ids.for_each(|id| end.receive(id, []));
     end.move_to(State::Error);
     end
@@ -64,7 +65,7 @@ fn a_reset_frees_room_in_a_long_cq_and_spares_later_completions(bed: &Testbed) {
     let first = ends.remove(0);
     ends.pop();
     first.move_to(State::Reset);
-    let first = first.ready();
+    let first = first.initialised();
     (900..1100).for_each(|id| first.receive(id, []));
     first.move_to(State::Error);
     ends.remove(0);
@@ -75,6 +76,7 @@ fn a_reset_frees_room_in_a_long_cq_and_spares_later_completions(bed: &Testbed) {
 }
 
 fn queues_that_share_a_cq_each_keep_their_order(bed: &Testbed) {
+    let bed = &bed.with_late_receives();
     let member = bed.member();
     let cq = member.cq(400);
     let share = |options: &mut QpOptions| (options.send_cq, options.receive_cq) = (cq.clone(), cq.clone());
@@ -132,7 +134,7 @@ fn an_overrun_raises_an_event_and_fails_the_qp(bed: &Testbed) {
 fn unpolled_send_completions_overrun_too(bed: &Testbed) {
     let near = bed.member();
     let watched = near.watched_cq(4);
-    for transport in [Rc, Ud] {
+    for transport in bed.having([Rc, Ud]) {
         let a = near.endpoint_with(transport, |options| options.send_cq = watched.cq.clone());
         let (a, b) = connect(a, bed.member().endpoint(transport));
         (0..100).for_each(|id| b.receive(id, []));
@@ -241,6 +243,7 @@ fn the_wider_of_two_armings_holds(bed: &Testbed) {
 }
 
 fn arming_and_then_polling_never_misses_a_completion(bed: &Testbed) {
+    let bed = &bed.with_late_receives();
     let (a, b, watched) = watched_receiver(bed);
     std::thread::scope(|scope| {
         scope.spawn(|| (0..1000).for_each(|_| _ = a.run(send([]))));

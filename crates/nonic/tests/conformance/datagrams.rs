@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use crate::harness::Status::{Flushed, LocalLength, Success};
 use crate::harness::*;
 
-on_every_link![
+on_every_link_but_iwarp![
     a_datagram_arrives_behind_the_room_for_its_header,
     the_header_and_the_payload_can_go_to_different_pieces,
     the_routing_header_describes_the_packet,

@@ -31,7 +31,7 @@ fn a_region_over_it_serves_every_operation_from_its_offset(bed: &Testbed) {
         b.run(send([sge]));
         a.received();
         local.assert_gained(0, &bytes);
-        a.run(atomic_write(remote, 40));
+        a.store_word(remote, 40);
         a.run(fetch_add(local.sge(0, 8), remote, 2));
         assert_eq!(contents(&memory, 64, 8), 42u64.to_ne_bytes());
 

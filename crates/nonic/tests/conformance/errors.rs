@@ -16,9 +16,10 @@ on_every_link![
     each_operation_needs_its_own_right_on_the_qp,
     a_responder_with_no_resources_for_reads_refuses_them,
     a_misaligned_atomic_is_an_invalid_request,
-    packets_longer_than_the_responders_mtu_are_invalid,
     a_forbidden_write_with_immediate_data_fails_its_receive,
-    a_responders_fault_flushes_its_own_sends_and_spares_other_qps,
+    a_responders_fault_flushes_its_own_sends_and_spares_other_qps;
+    not_on_iwarp:
+    packets_longer_than_the_responders_mtu_are_invalid,
 ];
 
 fn a_bad_local_key_or_range_fails_only_the_requester(bed: &Testbed) {
@@ -40,8 +41,9 @@ fn a_bad_local_key_or_range_fails_only_the_requester(bed: &Testbed) {
                 let (a, b) = near.pair(&far, Rc);
                 b.receive(0, [target.all()]);
                 a.assert_ends(request.signaled(false), LocalProtection);
-                assert_eq!((a.state(), b.state()), (State::Error, State::Rts));
-                [a, b].iter().for_each(Endpoint::assert_quiet);
+                assert_eq!(a.state(), State::Error);
+                a.assert_quiet();
+                b.assert_spared_but_on_iwarp([0]);
             }
         }
         [own, foreign, target].iter().for_each(Buffer::assert_as_expected);
@@ -72,10 +74,13 @@ fn an_atomic_has_eight_bytes(bed: &Testbed) {
 }
 
 fn requests_before_a_fault_succeed_and_those_after_it_are_flushed(bed: &Testbed) {
+    let bed = &bed.with_late_receives();
     let (near, far) = bed.members();
     for size in FEW_SIZES {
         let source = near.buffer(size);
-        let forbidden = write([source.all()], Remote::default());
+        // On iWARP a WRITE has completed before it is refused.
+        let nowhere = Remote::default();
+        let forbidden = bed.or_on_iwarp(write([source.all()], nowhere), read([source.all()], nowhere));
         for (fault, status) in [(bad_send(), LocalProtection), (forbidden, RemoteAccess)] {
             let ((a, b), target) = (near.pair(&far, Rc), far.buffer(4 * size));
             let good = |at| [send([source.all()]), write([source.all()], target.remote(at))];
@@ -139,8 +144,10 @@ fn a_bad_remote_key_or_range_is_an_access_violation(bed: &Testbed) {
         let (own, target, foreign) = (near.buffer(size), far.buffer(size), far.with_other_pd().buffer(size));
         let good = target.remote(0);
         // A wire carries a long READ as several, of which only the last is out of bounds.
-        let sink = near.buffer(size);
-        let one_byte_over = [write([own.all()], target.remote(1)), read([sink.all()], target.remote(1))];
+        let (sink, spare) = (near.buffer(size), far.buffer(size));
+        // No segment of iWARP's says how long its WRITE is, so those before the bad one land.
+        let overrun = bed.or_on_iwarp(&target, &spare).remote(1);
+        let one_byte_over = [write([own.all()], overrun), read([sink.all()], target.remote(1))];
         let wholly_wrong = [
             Remote { key: RemoteKey(good.key.0 ^ 1), ..good },
             Remote { key: RemoteKey(good.key.0 ^ 1 << 31), ..good },
@@ -176,13 +183,20 @@ fn each_operation_needs_its_own_right_on_the_region(bed: &Testbed) {
 fn each_operation_needs_its_own_right_on_the_qp(bed: &Testbed) {
     let (near, far) = bed.members();
     let (own, target) = (near.buffer(1000), far.buffer(1000));
+    let for_settling = bed.or_on_iwarp(Access::empty(), Access::REMOTE_READ);
     for (request, right) in one_sided(own.all(), target.remote(0)) {
-        let (a, b) = connect_with(near.endpoint(Rc), far.endpoint(Rc), |path| path.access = right);
+        let (a, b) =
+            connect_with(near.endpoint(Rc), far.endpoint(Rc), |path| path.access = right | for_settling);
         a.run(request.clone());
         [&own, &target].into_iter().for_each(|buffer| buffer.write(0, &noise(1000)));
         let others = Attributes { access: Access::REMOTE - right, ..Attributes::default() };
         b.qp.modify(&Change::new(Mask::ACCESS_FLAGS, others)).unwrap();
-        assert_refused_with((a, b), request, RemoteInvalidRequest, QpInvalidRequest);
+        assert_refused_with(
+            (a, b),
+            request,
+            bed.or_on_iwarp(RemoteInvalidRequest, RemoteAccess),
+            QpInvalidRequest,
+        );
         [&own, &target].into_iter().for_each(Buffer::assert_as_expected);
     }
 }
@@ -228,7 +242,8 @@ fn a_forbidden_write_with_immediate_data_fails_its_receive(bed: &Testbed) {
     let (source, closed) = (a.buffer(100), b.buffer_with(100, Access::LOCAL_WRITE));
     (0..2).for_each(|id| b.receive(id, []));
     a.assert_ends(write_immediate([source.all()], closed.remote(0)), RemoteAccess);
-    b.assert_receives([(0, LocalAccess), (1, Flushed)]);
+    // On iWARP the WRITE fails before its immediate data comes.
+    b.assert_receives([(0, bed.or_on_iwarp(LocalAccess, Flushed)), (1, Flushed)]);
     assert_eq!((a.state(), b.state()), (State::Error, State::Error));
     closed.assert_as_expected();
 }
@@ -236,6 +251,7 @@ fn a_forbidden_write_with_immediate_data_fails_its_receive(bed: &Testbed) {
 fn a_responders_fault_flushes_its_own_sends_and_spares_other_qps(bed: &Testbed) {
     let (a, b) = bed.pair(Rc);
     let (source, (c, d)) = (a.buffer(8), a.pair(&b, Rc));
+    b.hold_sends();
     b.post_list([send([]), send([])]);
     a.assert_ends(write([source.all()], Remote::default()), RemoteAccess);
     b.assert_failed(QpAccessViolation);

@@ -66,7 +66,7 @@ fn qps_run_out_at_their_limit() {
     let numbers: std::collections::HashSet<_> = qps.iter().map(Qp::number).collect();
     assert_eq!(numbers.len(), qps.len());
     for qp in qps.into_iter().rev().step_by(8191) {
-        let (a, b) = connect(near.endpoint(Rc), Endpoint { qp, member: far.clone() });
+        let (a, b) = connect(near.endpoint(Rc), Endpoint { qp, member: far.clone(), id: None });
         assert_round_trip(&a, &b, 100);
     }
 }

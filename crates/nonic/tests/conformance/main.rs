@@ -6,9 +6,13 @@
 //! No case asserts that anything is fast.
 
 /// Makes a test of each case on each link, named `topic::link::case`.
+///
+/// The cases after `not_on_iwarp:` are about something that iWARP does not have. What it does instead
+/// is in `iwarp::differences`.
 macro_rules! on_every_link {
-    ($($case:ident),* $(,)?) => {
-        on_every_link!(@table [$($case)*]
+    ($($case:ident),* $(,)? $(; not_on_iwarp: $($other:ident),* $(,)?)?) => {
+        on_every_link!(@row [$($case)*] iwarp crate::harness::iwarp_between_hosts);
+        on_every_link!(@table [$($case)* $($($other)*)?]
             ib => |settings| settings.link = Link::InfiniBand,
             roce => |settings| settings.link = Link::Roce,
             zero_copy => |settings| settings.zero_copy = Switch(true),
@@ -21,12 +25,20 @@ macro_rules! on_every_link {
     };
     (@row [$($case:ident)*] $link:ident $configure:expr) => {
         mod $link {
+            #[allow(unused_imports, reason = "some rows need no setting by name")]
             use nonic::settings::*;
             $(#[test]
             fn $case() {
                 super::$case(&crate::harness::Testbed::new($configure));
             })*
         }
+    };
+}
+
+/// For a topic that iWARP does not have.
+macro_rules! on_every_link_but_iwarp {
+    ($($case:ident),* $(,)?) => {
+        on_every_link!(; not_on_iwarp: $($case),*);
     };
 }
 
@@ -64,6 +76,7 @@ mod device_memory;
 mod domains;
 mod errors;
 mod fast_regions;
+mod iwarp;
 mod lids;
 mod limits;
 mod lookups;

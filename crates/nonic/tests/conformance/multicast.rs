@@ -4,7 +4,7 @@ use std::convert::identity;
 
 use crate::harness::*;
 
-on_every_link![
+on_every_link_but_iwarp![
     each_attached_qp_gets_one_copy,
     a_sender_hears_itself_unless_it_blocks_that,
     the_header_names_the_group_and_leads_back_to_the_sender,
@@ -187,7 +187,7 @@ fn a_group_has_room_for_as_many_qps_as_it_says(bed: &Testbed) {
     let new_qp = || {
         let capacities = Capacities { sends: 1, receives: 1, send_sges: 1, receive_sges: 1, inline_bytes: 0 };
         let options = QpOptions { receive_cq: cq.clone(), capacities, cookie: cookie(), ..options.clone() };
-        Endpoint { qp: Qp::new(&member.pd, options).unwrap(), member: member.clone() }.ready()
+        Endpoint { qp: Qp::new(&member.pd, options).unwrap(), member: member.clone(), id: None }.ready()
     };
     let (mut qps, extra) = ((0..limits::QPS_IN_GROUP).map(|_| new_qp()).collect::<Vec<_>>(), new_qp());
     for (endpoint, id) in qps.iter().zip(0..) {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rustix::mm::MprotectFlags;
 
-use crate::harness::Status::{LocalAccess, LocalProtection, RemoteAccess, RemoteOperation};
+use crate::harness::Status::{Flushed, LocalAccess, LocalProtection, RemoteAccess, RemoteOperation};
 use crate::harness::*;
 
 on_every_link![
@@ -13,11 +13,12 @@ on_every_link![
     a_bad_place_for_a_result_fails_its_request,
     a_bad_receive_fails_both_ends,
     a_bad_remote_page_is_an_access_error,
-    unreliable_transports_meet_bad_pages_too,
     a_read_only_page_can_be_read,
     a_window_is_on_demand_if_its_region_is,
     an_implicit_region_refuses_addresses_that_no_process_has,
-    pages_that_go_during_a_stream_end_it,
+    pages_that_go_during_a_stream_end_it;
+    not_on_iwarp:
+    unreliable_transports_meet_bad_pages_too,
 ];
 
 on_one_host![only_an_on_demand_region_may_lack_pages, prefetch_checks_its_ranges_and_changes_no_byte];
@@ -116,7 +117,7 @@ fn every_operation_reaches_pages_that_were_mapped_later(bed: &Testbed) {
             assert_same(&local.read(), &bytes);
 
             let result = Sge { length: 8, ..local.all() };
-            a.run(atomic_write(remote.remote(), u64::MAX - 1));
+            a.store_word(remote.remote(), u64::MAX - 1);
             a.run(fetch_add(result, remote.remote(), 3));
             assert_eq!(local.read()[..8], (u64::MAX - 1).to_ne_bytes());
             assert_eq!(remote.read()[..8], 1u64.to_ne_bytes());
@@ -133,8 +134,8 @@ fn a_bad_source_fails_its_request(bed: &Testbed) {
             let (a, b) = near.pair(&far, Rc);
             b.receive(0, [target.all()]);
             a.assert_ends(request, LocalProtection);
-            assert_eq!((a.state(), b.state()), (State::Error, State::Rts), "{size} {flaw:?}");
-            b.assert_quiet();
+            assert_eq!(a.state(), State::Error, "{size} {flaw:?}");
+            b.assert_spared_but_on_iwarp([0]);
         }
     }
 }
@@ -147,7 +148,7 @@ fn a_bad_place_for_a_result_fails_its_request(bed: &Testbed) {
         for request in atomic.into_iter().chain([read([place.all()], source.remote(0))]) {
             let (a, b) = near.pair(&far, Rc);
             a.assert_ends(request, LocalProtection);
-            assert_eq!(b.state(), State::Rts, "{size} {flaw:?}");
+            b.assert_spared_but_on_iwarp([]);
         }
     }
 }
@@ -177,7 +178,8 @@ fn a_bad_remote_page_is_an_access_error(bed: &Testbed) {
         let mut requests = vec![write([local.all()], exposed.remote())];
         requests.extend((flaw != Flaw::ReadOnly).then(|| read([local.all()], exposed.remote())));
         if size == 8 {
-            requests.extend([fetch_add(local.all(), last_word, 1), atomic_write(last_word, 1)]);
+            requests.push(fetch_add(local.all(), last_word, 1));
+            requests.extend(bed.or_on_iwarp(Some(atomic_write(last_word, 1)), None));
         }
         for request in requests {
             let (a, b) = near.pair(&far, Rc);
@@ -187,7 +189,7 @@ fn a_bad_remote_page_is_an_access_error(bed: &Testbed) {
         let (a, b) = near.pair(&far, Rc);
         b.receive(1, []);
         a.assert_ends(write_immediate([local.all()], exposed.remote()), RemoteAccess);
-        b.assert_receives([(1, LocalAccess)]);
+        b.assert_receives([(1, bed.or_on_iwarp(LocalAccess, Flushed))]);
     }
 }
 
@@ -272,7 +274,9 @@ fn pages_that_go_during_a_stream_end_it(bed: &Testbed) {
             });
             statuses.find(|status| *status != Status::Success)
         });
-        assert_eq!(failure, Some(status), "{size}");
+        // On iWARP the refusal of a WRITE, which has completed, flushes the next request.
+        let may_flush = bed.is_iwarp() && !loses_local;
+        assert!(failure == Some(status) || may_flush && failure == Some(Flushed), "{size} {failure:?}");
     }
 }
 

@@ -8,7 +8,6 @@ use crate::harness::Status::Success;
 use crate::harness::*;
 
 on_every_link![
-    nothing_overtakes_a_send_that_waits_for_a_receive,
     a_write_or_read_finds_an_earlier_send_in_place,
     a_receive_completion_vouches_for_earlier_writes,
     a_fenced_request_waits_for_earlier_reads_and_atomics,
@@ -18,7 +17,9 @@ on_every_link![
     both_directions_stream_at_once,
     threads_on_their_own_qps_do_not_disturb_each_other,
     threads_that_share_a_qp_and_its_cq_lose_nothing,
-    the_last_byte_of_a_write_lands_last,
+    the_last_byte_of_a_write_lands_last;
+    not_on_iwarp:
+    nothing_overtakes_a_send_that_waits_for_a_receive,
 ];
 
 fn nothing_overtakes_a_send_that_waits_for_a_receive(bed: &Testbed) {
@@ -105,6 +106,7 @@ fn a_random_stream_matches_a_plain_model(bed: &Testbed) {
 }
 
 fn a_stream_deeper_than_any_ring_keeps_its_order(bed: &Testbed) {
+    let bed = &bed.with_late_receives();
     let deep =
         |options: &mut QpOptions| (options.capacities.sends, options.capacities.receives) = (8192, 8192);
     let (a, b) = connect(bed.member().endpoint_with(Rc, deep), bed.member().endpoint_with(Rc, deep));
@@ -113,6 +115,7 @@ fn a_stream_deeper_than_any_ring_keeps_its_order(bed: &Testbed) {
 }
 
 fn both_directions_stream_at_once(bed: &Testbed) {
+    let bed = &bed.with_late_receives();
     let (a, b) = bed.pair(Rc);
     thread::scope(|scope| {
         scope.spawn(|| (200..204).for_each(|seed| Stream::new(&a, &b, seed, 100, 18).run()));
@@ -133,13 +136,14 @@ fn threads_on_their_own_qps_do_not_disturb_each_other(bed: &Testbed) {
 }
 
 fn threads_that_share_a_qp_and_its_cq_lose_nothing(bed: &Testbed) {
+    let bed = &bed.with_late_receives();
     const EACH: usize = 500;
     let (a, b) = &bed.pair(Rc);
     let (source, target) = (&a.buffer(4 * EACH * 40), b.buffer(4 * EACH * 40));
     let work = move |thread: usize| {
         let step = |nth: usize| {
-            let tag = Tag::Immediate(Immediate((nth as u32).to_ne_bytes()));
-            a.post(send_with(tag, [source.sge(40 * nth, 40)]).id(nth as u64));
+            source.write(40 * nth, &nth.to_ne_bytes());
+            a.post(send([source.sge(40 * nth, 40)]).id(nth as u64));
             (nth % 10 == 9).then(|| outcomes(a.send_cq(), 10))
         };
         (thread * EACH..(thread + 1) * EACH).filter_map(step).flatten().collect::<Vec<_>>()
@@ -149,8 +153,8 @@ fn threads_that_share_a_qp_and_its_cq_lose_nothing(bed: &Testbed) {
         let mut due = [0, EACH, 2 * EACH, 3 * EACH];
         for place in 0..4 * EACH {
             b.receive(0, [target.sge(40 * place, 40)]);
-            let Some(Tag::Immediate(Immediate(nth))) = b.received().tag else { panic!("no immediate data") };
-            let nth = u32::from_ne_bytes(nth) as usize;
+            b.received();
+            let nth = target.word(40 * place) as usize;
             assert_eq!(nth, due[nth / EACH]);
             due[nth / EACH] += 1;
             target.expect(40 * place, &source.read(40 * nth, 40));
@@ -288,8 +292,13 @@ impl<'a> Stream<'a> {
         self.requests.last_mut().unwrap().flags |= SendFlags::SIGNALED;
         let is_signaled = |id: &u64| self.requests[*id as usize].flags.contains(SendFlags::SIGNALED);
         let signaled = all((0..self.requests.len() as u64).filter(is_signaled), Success);
-        // The stream runs out of receives part of the way through.
-        let (early, late) = self.receives.split_at(self.random.below(self.receives.len() + 1));
+        // The stream runs out of receives part of the way through, where it may.
+        let count = self.receives.len();
+        let (early, late) = self.receives.split_at(if b.takes_late_receives() {
+            self.random.below(count + 1)
+        } else {
+            count
+        });
         early.iter().for_each(|(sge, ..)| b.receive(0, [*sge]));
         a.post_list(self.requests);
         late.iter().for_each(|(sge, ..)| b.receive(0, [*sge]));

@@ -10,12 +10,13 @@ use crate::harness::*;
 on_every_link![
     each_context_of_the_device_hears_once_of_each_change,
     requests_wait_out_a_short_outage_at_either_end,
+    streams_lose_and_repeat_nothing_across_many_outages;
+    not_on_iwarp:
     a_long_outage_uses_up_the_retries_and_touches_no_memory,
     a_long_outage_ends_a_wait_for_a_receive,
     unreliable_sends_are_lost_during_an_outage_and_never_turn_up,
     what_arrived_before_an_outage_is_received,
     qps_can_be_connected_while_their_port_is_down,
-    streams_lose_and_repeat_nothing_across_many_outages,
 ];
 
 on_one_host![an_event_names_its_port_and_the_others_carry_on];
@@ -59,10 +60,13 @@ fn requests_wait_out_a_short_outage_at_either_end(bed: &Testbed) {
         victim.edit(Edit::Disable);
         a.post_list([write([source.all()], target.remote(0)), send([source.all()])]);
         pause();
+        // On iWARP they complete once they are in the socket.
+        let early = if bed.is_iwarp() && std::ptr::eq(victim, &far) { 2 } else { 0 };
+        a.assert_sends(all(0..early, Status::Success));
         assert_eq!((poll(a.send_cq()), poll(b.receive_cq())), (None, None));
         target.assert_as_expected();
         victim.edit(Edit::Enable);
-        a.assert_sends(all(0..2, Status::Success));
+        a.assert_sends(all(early..2, Status::Success));
         b.assert_receives([(9, Status::Success)]);
         target.assert_gained(0, &source.bytes().repeat(2));
     }

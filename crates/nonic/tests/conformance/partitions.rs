@@ -4,7 +4,7 @@ use std::convert::identity;
 
 use crate::harness::*;
 
-on_every_link![
+on_every_link_but_iwarp![
     a_full_member_talks_with_any_member_of_its_partition,
     limited_members_strangers_and_empty_entries_are_dropped_and_counted,
     a_key_guards_memory_too,

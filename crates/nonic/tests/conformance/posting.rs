@@ -47,7 +47,7 @@ fn a_qp_can_signal_every_request(bed: &Testbed) {
 }
 
 fn a_slot_comes_back_when_its_completion_is_polled(bed: &Testbed) {
-    for transport in [Rc, Uc, Ud] {
+    for transport in bed.having([Rc, Uc, Ud]) {
         let (a, b) = pair_with(bed, transport, |options| options.capacities.sends = 4);
         let (depth, request) = (a.qp.options().capacities.sends.into(), send([]).to(a.address_of(&b)));
         let room = b.buffer(GRH_BYTES);
@@ -81,6 +81,7 @@ fn a_queue_that_is_never_signalled_stays_full(bed: &Testbed) {
 }
 
 fn a_reused_slot_keeps_nothing_of_its_last_request(bed: &Testbed) {
+    let bed = &bed.with_late_receives();
     let (a, b) = pair_with(bed, Rc, |options| options.capacities.sends = 3);
     let (source, target, mut random) = (a.buffer(4096), b.buffer(256), Random(3));
     let mut waiting = std::collections::VecDeque::new();
@@ -142,18 +143,25 @@ fn each_transport_takes_only_its_own_operations(bed: &Testbed) {
         (fetch_add(word, remote, 1), &[Rc]),
         (compare_swap(word, remote, 0, 1), &[Rc]),
     ];
-    for transport in [Ud, Uc, Rc] {
+    for transport in bed.having([Ud, Uc, Rc]) {
         let (a, b) = near.pair(&far, transport);
         for (request, offered) in &table {
             let mut batch = a.qp.sends().unwrap();
             let refusal = errno(request.clone().to(a.address_of(&b)).push_onto(&mut batch));
             batch.abort();
-            assert_eq!(refusal, (!offered.contains(&transport)).then_some(Errno::INVAL), "{request:?}");
+            let is_lacking = matches!(request.work, Work::Transfer(Operation::Send(Some(Tag::Immediate(_)))));
+            let usual = (!offered.contains(&transport)).then_some(Errno::INVAL);
+            assert_eq!(
+                refusal,
+                bed.or_on_iwarp(usual, is_lacking.then_some(Errno::OPNOTSUPP)),
+                "{request:?}"
+            );
         }
     }
 }
 
 fn an_aborted_list_has_no_effect(bed: &Testbed) {
+    let bed = &bed.with_late_receives();
     let (a, b) = bed.pair(Rc);
     let (source, target) = (a.buffer(64), b.buffer(64));
     a.post(send([]).id(1));

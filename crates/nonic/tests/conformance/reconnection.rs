@@ -3,7 +3,7 @@
 use crate::harness::Status::{Flushed, RetryExceeded};
 use crate::harness::*;
 
-on_every_link![
+on_every_link_but_iwarp![
     a_send_that_was_turned_away_and_then_flushed_never_arrives,
     a_send_from_before_a_reset_never_reaches_the_next_connection,
     a_wrong_address_set_in_sqd_ends_the_traffic_both_ways,

@@ -184,8 +184,7 @@ fn a_long_requests_own_unmapped_memory_is_a_protection_error(bed: &Testbed) {
             let (a, b) = near.pair(&far, Rc);
             b.receive(0, [whole.all()]);
             a.assert_ends(request, LocalProtection);
-            assert_eq!(b.state(), State::Rts);
-            b.assert_quiet();
+            b.assert_spared_but_on_iwarp([0]);
         }
         let (a, b) = near.pair(&far, Rc);
         a.receive(0, sges);

@@ -8,18 +8,21 @@ use crate::harness::*;
 on_every_link![
     removal_is_fatal_once_and_flushes_every_qp,
     a_removed_device_makes_nothing_new,
-    a_peer_can_no_longer_reach_a_removed_devices_memory,
     ids_on_the_device_hear_of_it_and_their_peers_are_disconnected,
     a_caller_whose_request_is_unanswered_is_rejected,
-    closing_is_refused_with_the_count_of_listeners,
+    closing_is_refused_with_the_count_of_listeners;
+    not_on_iwarp:
+    a_peer_can_no_longer_reach_a_removed_devices_memory,
 ];
 
 on_one_host![the_other_devices_and_a_wildcard_listener_carry_on, a_listener_on_one_device_lets_another_close,];
 
 fn removal_is_fatal_once_and_flushes_every_qp(bed: &Testbed) {
     let member = bed.shaped(1, 2).member();
-    let pairs = [Rc, Uc, Ud].map(|transport| member.pair(&member, transport));
+    let pairs: Vec<_> =
+        bed.having([Rc, Uc, Ud]).into_iter().map(|transport| member.pair(&member, transport)).collect();
     pairs.iter().for_each(|(a, _)| a.receive(1, []));
+    pairs[0].0.hold_sends();
     pairs[0].0.post(send([]).id(2));
     member.remove_device();
     member.assert_event(AsyncKind::DeviceFatal, Cookie(0));
@@ -30,7 +33,7 @@ fn removal_is_fatal_once_and_flushes_every_qp(bed: &Testbed) {
 
 fn a_removed_device_makes_nothing_new(bed: &Testbed) {
     let member = bed.member();
-    let (qp, options, port) = (member.endpoint(Ud), member.qp_options(Rc), member.port().id);
+    let (qp, options, port) = (member.endpoint(Rc), member.qp_options(Rc), member.port().id);
     let (path, pages) = (qp.path_to(&qp), Pages::new(1));
     member.remove_device();
     assert_refused(member.device.port(1), Errno::IO);
@@ -40,7 +43,7 @@ fn a_removed_device_makes_nothing_new(bed: &Testbed) {
     assert_refused(Qp::new(&member.pd, options), Errno::IO);
     assert_refused(pages.register(&member, 0..1, Access::LOCAL_WRITE), Errno::IO);
     assert_refused(AddressHandle::new(&member.pd, path.vector), Errno::IO);
-    let change = Change::new(required(Ud, State::Init), Attributes { state: State::Init, ..path });
+    let change = Change::new(required(Rc, State::Init), Attributes { state: State::Init, ..path });
     assert_refused(qp.qp.modify(&change), Errno::IO);
     assert_refused(Device::open(&member.settings), Errno::NODEV);
     assert_refused(member.try_edit(Edit::Enable(port)), Errno::INVAL);
@@ -75,13 +78,13 @@ fn ids_on_the_device_hear_of_it_and_their_peers_are_disconnected(bed: &Testbed) 
 fn a_caller_whose_request_is_unanswered_is_rejected(bed: &Testbed) {
     let [near, far] = bed.apart();
     let listener = far.listener(Rc);
-    let caller = near.caller_from_own_port(Rc, listener.address());
-    caller.connect(&Parameters::default()).unwrap();
+    let caller = near.caller_from_own_port(Rc, listener.address()).with_qp(near.endpoint(Rc));
+    caller.id.connect(&Parameters::default()).unwrap();
     let (request, _) = listener.request();
     far.remove_device();
     expect_event!(request, DeviceRemoval);
     assert_refused(request.accept(&Parameters::default()), Errno::INVAL);
-    expect_event!(caller, Rejected(_));
+    expect_event!(caller.id, Rejected(_));
 }
 
 fn the_other_devices_and_a_wildcard_listener_carry_on(bed: &Testbed) {
@@ -101,7 +104,7 @@ fn the_other_devices_and_a_wildcard_listener_carry_on(bed: &Testbed) {
 
 fn closing_is_refused_with_the_count_of_listeners(bed: &Testbed) {
     let (member, other) = bed.members();
-    let (wildcard, _of_other_process) = (member.cm_id(Ud), other.listener(Rc));
+    let (wildcard, _of_other_process) = (member.cm_id(bed.or_on_iwarp(Ud, Rc)), other.listener(Rc));
     wildcard.listen().unwrap();
     let (mut listeners, mut device) = (vec![wildcard, member.listener(Rc)], member.device.clone());
     let _connection = other.connection(&listeners[1]);

@@ -6,6 +6,9 @@ use crate::harness::Status::{Flushed, RetryExceeded, RnrRetryExceeded, Success};
 use crate::harness::*;
 
 on_every_link![
+    a_send_succeeds_though_its_receiver_leaves_on_seeing_it,
+    a_destroyed_qps_number_is_not_soon_given_again;
+    not_on_iwarp:
     rnr_retries_run_out_no_sooner_than_their_timers,
     a_send_that_ran_out_of_rnr_retries_never_arrives,
     seven_rnr_retries_means_for_ever,
@@ -19,8 +22,6 @@ on_every_link![
     a_qp_of_another_transport_does_not_answer,
     a_peer_that_has_gone_answers_nothing,
     a_peer_that_goes_fails_the_requests_that_were_waiting_for_it,
-    a_send_succeeds_though_its_receiver_leaves_on_seeing_it,
-    a_destroyed_qps_number_is_not_soon_given_again,
 ];
 
 fn pair_with_rnr(bed: &Testbed, retries: u8, timer: u8) -> (Endpoint, Endpoint) {

@@ -148,12 +148,13 @@ fn a_requesters_own_memory_is_not_written_afterwards(bed: &Testbed) {
 }
 
 fn a_senders_own_memory_is_not_read_afterwards(bed: &Testbed) {
+    let bed = &bed.with_late_receives();
     let (near, far) = bed.members();
     for (length, revoke) in LENGTHS.into_iter().flat_map(|length| OWN_WAYS.map(|way| (length, way))) {
         let ((a, b), secret) = (near.pair(&far, Rc), noise(length));
         let (mut own, target) = (near.buffer(length), far.buffer(length));
         let public = own.bytes();
-        (0..DEPTH).for_each(|_| b.receive(0, [target.all()]));
+        (1..DEPTH).for_each(|_| b.receive(0, [target.all()]));
         under_traffic(&a, send([own.all()]), || {
             revoke(&a, &mut own);
             write_backwards(&own, &secret);
@@ -165,6 +166,7 @@ fn a_senders_own_memory_is_not_read_afterwards(bed: &Testbed) {
 }
 
 fn a_receives_memory_is_not_written_afterwards(bed: &Testbed) {
+    let bed = &bed.with_late_receives();
     let (near, far) = bed.members();
     for (length, revoke) in LENGTHS.into_iter().flat_map(|length| OWN_WAYS.map(|way| (length, way))) {
         let ((a, b), fresh) = (near.pair(&far, Rc), noise(length));

@@ -45,7 +45,7 @@ impl Shared {
 
 fn qps_of_every_transport_take_its_receives_in_order(bed: &Testbed) {
     let shared = Shared::new(bed, 16);
-    let pairs = [Rc, Uc, Rc, Ud].map(|transport| shared.pair(transport));
+    let pairs = bed.or_on_iwarp([Rc, Uc, Rc, Ud], [Rc; 4]).map(|transport| shared.pair(transport));
     let targets = [(); 12].map(|()| shared.far.buffer(1000));
     for (target, id) in targets.iter().zip(0..) {
         shared.srq.post(id, &[target.sge(0, 10), target.sge(10, 990)]).unwrap();
@@ -61,6 +61,7 @@ fn qps_of_every_transport_take_its_receives_in_order(bed: &Testbed) {
 }
 
 fn interleaved_long_messages_keep_to_their_own_receives(bed: &Testbed) {
+    let bed = &bed.with_late_receives();
     let shared = Shared::new(bed, 16);
     let pairs = [(); 4].map(|()| shared.pair(Rc));
     let sources = pairs.each_ref().map(|(a, _)| a.buffer(2 * MIB + 5));
@@ -136,11 +137,13 @@ fn sizes_beyond_the_limits_are_refused(bed: &Testbed) {
 }
 
 fn starved_qps_all_resume_as_it_is_refilled(bed: &Testbed) {
+    let bed = &bed.with_late_receives();
     let shared = Shared::new(bed, 1);
     let mut pairs: Vec<_> = (0..6).map(|_| shared.pair(Rc)).collect();
     pairs.iter().for_each(|(a, _)| a.post_list((0..5).map(|_| send([]))));
     pause();
-    pairs.iter().for_each(|(a, _)| a.assert_quiet());
+    let early = bed.or_on_iwarp(0, 5);
+    pairs.iter().for_each(|(a, _)| _ = (a.assert_sends(all(0..early, Success)), a.assert_quiet()));
     // Those that stop waiting must not take a turn with them.
     pairs.remove(0);
     pairs.remove(0).1.move_to(State::Error);
@@ -149,12 +152,12 @@ fn starved_qps_all_resume_as_it_is_refilled(bed: &Testbed) {
         let arrival = until("a receive", || pairs.iter().find_map(|(_, b)| poll(b.receive_cq())));
         assert_eq!((arrival.id, arrival.status), (id, Success));
     }
-    pairs.iter().for_each(|(a, _)| a.assert_sends(all(0..5, Success)));
+    pairs.iter().for_each(|(a, _)| a.assert_sends(all(early..5, Success)));
 }
 
 fn a_qp_in_error_reports_its_last_wqe_and_leaves_the_rest(bed: &Testbed) {
     let shared = Shared::new(bed, 4);
-    let [(_, moved), (faulty_sender, faulty), (a, b)] = [(); 3].map(|()| shared.pair(Rc));
+    let [(_sender, moved), (faulty_sender, faulty), (a, b)] = [(); 3].map(|()| shared.pair(Rc));
     shared.post_empty(0..3);
     moved.move_to(State::Error);
     moved.assert_failed(AsyncKind::LastWqeReached);

@@ -5,6 +5,13 @@ use crate::harness::Status::{Flushed, Success};
 use crate::harness::*;
 
 on_every_link![
+    sqd_finishes_unsignalled_and_long_sends_unaided,
+    sqd_raises_its_event_only_when_asked,
+    err_flushes_each_queue_in_order_to_its_own_cq,
+    what_was_done_before_err_keeps_its_completion,
+    reset_discards_requests_and_completions_and_allows_a_new_peer,
+    a_pair_that_failed_can_be_reset_and_joined_again;
+    not_on_iwarp:
     each_transition_takes_exactly_its_attributes,
     a_value_out_of_range_changes_nothing,
     a_query_gives_back_what_was_set,
@@ -12,13 +19,7 @@ on_every_link![
     the_first_message_in_rtr_raises_one_event,
     a_datagram_qp_receives_in_rtr_and_raises_no_event,
     sqd_finishes_the_sends_that_have_begun_and_holds_the_rest,
-    sqd_finishes_unsignalled_and_long_sends_unaided,
-    sqd_raises_its_event_only_when_asked,
-    err_flushes_each_queue_in_order_to_its_own_cq,
     err_flushes_from_every_state_and_transport,
-    what_was_done_before_err_keeps_its_completion,
-    reset_discards_requests_and_completions_and_allows_a_new_peer,
-    a_pair_that_failed_can_be_reset_and_joined_again,
     destroying_a_qp_takes_only_its_own_completions_and_events,
 ];
 
@@ -191,6 +192,7 @@ fn sqd_finishes_the_sends_that_have_begun_and_holds_the_rest(bed: &Testbed) {
 }
 
 fn sqd_finishes_unsignalled_and_long_sends_unaided(bed: &Testbed) {
+    let bed = &bed.with_late_receives();
     let (a, b) = bed.pair(Rc);
     for size in [8, 3 * MIB] {
         let (source, target) = (a.buffer(size), b.buffer(size));
@@ -204,7 +206,7 @@ fn sqd_finishes_unsignalled_and_long_sends_unaided(bed: &Testbed) {
 }
 
 fn sqd_raises_its_event_only_when_asked(bed: &Testbed) {
-    for transport in [Rc, Uc, Ud] {
+    for transport in bed.having([Rc, Uc, Ud]) {
         let (a, b) = bed.pair(transport);
         drain(&a);
         a.assert_event(AsyncKind::SendQueueDrained, a.cookie());
@@ -219,15 +221,16 @@ fn err_flushes_each_queue_in_order_to_its_own_cq(bed: &Testbed) {
     let (near, far) = (a.buffer(64), b.buffer(64));
     (10..15).for_each(|id| a.receive(id, [near.all()]));
     let requests = one_sided(near.all(), far.remote(0)).map(|(request, _)| request.signaled(false));
+    a.hold_sends();
     a.post_list([send([])].into_iter().chain(requests));
     a.move_to(Error);
     a.post(send([]).signaled(false).id(5));
     a.receive(15, []);
     a.assert_sends(all(0..6, Flushed));
     a.assert_receives(all(10..16, Flushed));
-    [&a, &b].into_iter().for_each(Endpoint::assert_quiet);
+    a.assert_quiet();
+    b.assert_spared_but_on_iwarp([]);
     [&near, &far].into_iter().for_each(Buffer::assert_as_expected);
-    assert_eq!(b.state(), Rts);
 }
 
 fn err_flushes_from_every_state_and_transport(bed: &Testbed) {
@@ -253,13 +256,14 @@ fn what_was_done_before_err_keeps_its_completion(bed: &Testbed) {
 }
 
 fn reset_discards_requests_and_completions_and_allows_a_new_peer(bed: &Testbed) {
-    for transport in [Rc, Uc] {
+    for transport in bed.having([Rc, Uc]) {
         let (mut a, mut b) = bed.pair(transport);
         for passes_through_error in [false, true, false] {
             a.assert_reaches(&b);
             b.receive(0, []);
             a.post(send([]));
             b.received();
+            a.hold_sends();
             a.post_list((1..DEPTH).map(|_| send([]).signaled(false)));
             (0..DEPTH).for_each(|_| a.receive(1, []));
             if passes_through_error {

@@ -128,6 +128,7 @@ fn limit(end: &Endpoint, kilobits_per_second: u32, burst_bytes: u32) -> Result<(
 fn a_rate_limit_holds_back_every_transport(bed: &Testbed) {
     let (near, far) = bed.members();
     for (transport, size) in [(Rc, 20), (Rc, 1000), (Rc, 40_000), (Uc, 1000), (Ud, 1000)] {
+        let transport = bed.or_on_iwarp(transport, Rc);
         let ((a, b), source, room) =
             (near.pair(&far, transport), near.buffer(size), far.buffer(GRH_BYTES + size));
         // Each message takes 2 ms, and a pause earns 1 ms.

@@ -4,7 +4,6 @@ use crate::harness::*;
 
 on_every_link![
     a_send_fills_the_front_of_its_receive,
-    a_send_carries_its_immediate_data,
     a_write_lands_at_its_address_and_takes_no_receive,
     a_write_with_immediate_data_takes_a_receive_but_not_its_memory,
     a_read_fetches_from_its_address,
@@ -15,14 +14,16 @@ on_every_link![
     a_send_gathers_and_scatters_uneven_pieces,
     a_write_gathers_and_a_read_scatters_uneven_pieces,
     inline_data_is_taken_at_posting_and_needs_no_key,
+    qps_of_one_member_reach_each_other;
+    not_on_iwarp:
+    a_send_carries_its_immediate_data,
     a_small_path_mtu_carries_any_length,
-    qps_of_one_member_reach_each_other,
     a_qp_can_be_connected_to_itself,
     every_link_takes_addresses_by_gid,
 ];
 
 fn a_send_fills_the_front_of_its_receive(bed: &Testbed) {
-    for transport in [Rc, Uc] {
+    for transport in bed.having([Rc, Uc]) {
         let (a, b) = bed.pair(transport);
         for size in bed.lossless(transport, SIZES) {
             let (source, target) = (a.buffer(size + 3), b.buffer(size + 64));
@@ -65,7 +66,7 @@ fn a_write_lands_at_its_address_and_takes_no_receive(bed: &Testbed) {
 }
 
 fn a_write_with_immediate_data_takes_a_receive_but_not_its_memory(bed: &Testbed) {
-    for transport in [Rc, Uc] {
+    for transport in bed.having([Rc, Uc]) {
         let (a, b) = bed.pair(transport);
         let unused = b.buffer(16);
         for size in bed.lossless(transport, SIZES) {
@@ -217,6 +218,7 @@ fn a_write_gathers_and_a_read_scatters_uneven_pieces(bed: &Testbed) {
 }
 
 fn inline_data_is_taken_at_posting_and_needs_no_key(bed: &Testbed) {
+    let bed = &bed.with_late_receives();
     let (a, b) = bed.pair(Rc);
     let (source, target) = (a.buffer(300), b.buffer(600));
     for size in [0, 1, 31, 32, 33, 64, 255, 256] {

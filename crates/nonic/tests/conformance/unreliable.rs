@@ -3,7 +3,7 @@
 use crate::harness::Status::{Flushed, LocalProtection, Success};
 use crate::harness::*;
 
-on_every_link![
+on_every_link_but_iwarp![
     a_write_lands_at_its_address,
     a_send_with_no_receive_is_dropped_whole,
     a_forbidden_write_is_dropped_and_the_responder_carries_on,

@@ -145,6 +145,7 @@ fn type_2_can_count_from_zero(bed: &Testbed) {
 }
 
 fn a_key_sent_behind_its_bind_is_good_on_arrival(bed: &Testbed) {
+    let bed = &bed.with_late_receives();
     let (a, b) = bed.pair(Rc);
     let (source, target, window) =
         (a.buffer(64), b.buffer_with(64, BINDABLE), Window::new(&b.pd, Type2).unwrap());
@@ -159,7 +160,7 @@ fn a_key_sent_behind_its_bind_is_good_on_arrival(bed: &Testbed) {
 fn a_send_with_invalidate_closes_the_window_after_earlier_writes(bed: &Testbed) {
     let (near, far) = bed.members();
     for (transport, size) in
-        [Rc, Uc].into_iter().flat_map(|t| bed.lossless(t, FEW_SIZES).map(move |size| (t, size)))
+        bed.having([Rc, Uc]).into_iter().flat_map(|t| bed.lossless(t, FEW_SIZES).map(move |size| (t, size)))
     {
         let scene = Scene::new(near.pair(&far, transport), Type2, Access::REMOTE_WRITE);
         let (a, b, tag) = (&scene.a, &scene.b, Tag::Invalidate(scene.key));

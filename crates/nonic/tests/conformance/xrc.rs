@@ -10,7 +10,7 @@ use crate::harness::Status::{
 };
 use crate::harness::*;
 
-on_every_link![
+on_every_link_but_iwarp![
     one_sender_reaches_the_srqs_of_several_processes,
     a_sender_may_share_the_targets_process,
     requests_keep_their_order_across_srqs,

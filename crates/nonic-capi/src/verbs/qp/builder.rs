@@ -15,11 +15,12 @@ use crate::handles;
 use crate::verbs::{window, work_list};
 
 /// Refuses `send_ops_flags` that ask for more than a QP of this transport can do.
-pub fn check_operations(asked: u64, transport: Transport) -> Result<(), Errno> {
+pub fn check_operations(asked: u64, transport: Transport, is_iwarp: bool) -> Result<(), Errno> {
     let (remote, key) = (Remote::default(), RemoteKey::default());
     let transfer = Work::Transfer;
     let examples = [
-        (IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM, transfer(Operation::Send(None))),
+        (IBV_QP_EX_WITH_SEND, transfer(Operation::Send(None))),
+        (IBV_QP_EX_WITH_SEND_WITH_IMM, transfer(Operation::Send(Some(Tag::Immediate(immediate(0)))))),
         (IBV_QP_EX_WITH_SEND_WITH_INV, transfer(Operation::Send(Some(Tag::Invalidate(key))))),
         (
             IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM,
@@ -35,7 +36,8 @@ pub fn check_operations(asked: u64, transport: Transport) -> Result<(), Errno> {
     ];
     let (mut offered, mut lacking) = (0, IBV_QP_EX_WITH_TSO | IBV_QP_EX_WITH_FLUSH);
     for (flags, work) in examples {
-        *(if work.is_offered_by(transport) { &mut offered } else { &mut lacking }) |= flags;
+        let is_offered = work.is_offered_by(transport) && (!is_iwarp || work.is_offered_by_iwarp());
+        *(if is_offered { &mut offered } else { &mut lacking }) |= flags;
     }
     check_flags(asked, offered, lacking)
 }

@@ -121,7 +121,8 @@ slot!(
     pub fn create_qp_ex(context: *mut ibv_context, request: *mut ibv_qp_init_attr_ex) -> Null<*mut ibv_qp> {
         // SAFETY: the caller passes null or a struct.
         let extended = given(unsafe { request.as_mut() })?;
-        let extensions = extensions(extended)?;
+        let extensions =
+            extensions(extended, super::context::device_of(context)?.layout()?.first_port().is_iwarp())?;
         if extended.qp_type == IBV_QPT_XRC_RECV {
             return xrc::create_target(context, extended);
         }
@@ -133,14 +134,14 @@ slot!(
     }
 );
 
-fn extensions(request: &ibv_qp_init_attr_ex) -> Result<Extensions, Errno> {
+fn extensions(request: &ibv_qp_init_attr_ex, is_iwarp: bool) -> Result<Extensions, Errno> {
     let transport = transport(request.qp_type)?;
     check_flags(request.comp_mask, SUPPORTED_FIELDS, UNSUPPORTED_FIELDS)?;
     let flags = if request.comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS != 0 { request.create_flags } else { 0 };
     check_flags(flags, IBV_QP_CREATE_BLOCK_SELF_MCAST_LB, UNSUPPORTED_CREATE_FLAGS)?;
     let has_builder = request.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS != 0;
     if has_builder {
-        builder::check_operations(request.send_ops_flags, transport)?;
+        builder::check_operations(request.send_ops_flags, transport, is_iwarp)?;
     }
     Ok(Extensions { has_builder, blocks_own_multicast: flags & IBV_QP_CREATE_BLOCK_SELF_MCAST_LB != 0 })
 }

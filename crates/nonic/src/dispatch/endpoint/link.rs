@@ -9,7 +9,7 @@ use nonic_os::sync::MutexGuard;
 use nonic_proto::Transport;
 
 use super::{Endpoint, EndpointCore, EndpointStatus};
-use crate::cm::api::{EventKind, Id, Parameters, Pending, PortSpace};
+use crate::cm::api::{EventKind, Id, IdOption, Parameters, Pending, PortSpace};
 use crate::dispatch::event::{ConnectionChange, Consumer, Event};
 use crate::dispatch::hub::{self, Key, Member};
 use crate::error::{Error, Result, require};
@@ -115,7 +115,7 @@ impl<C: Consumer> Endpoint<C> {
 
     pub fn status(&self) -> Result<EndpointStatus> {
         self.0.hub.check_not_inherited()?;
-        let Link { phase, has_failed, local, remote, .. } = *self.0.link.lock();
+        let Link { phase, has_failed, local, remote, .. } = *self.0.lock_with_stream_ended();
         let sends = self.0.ledger.sends.lock().len();
         Ok(EndpointStatus {
             phase,
@@ -178,6 +178,7 @@ impl<C: Consumer> EndpointCore<C> {
             | EventKind::ConnectError(errno)
             | EventKind::Unreachable(errno) => unreachable(errno),
             EventKind::Rejected(reason) => Some(ConnectionChange::Rejected { reason, private_data }),
+            EventKind::Disconnected if id.ending_errno().is_some() => Some(ConnectionChange::Broken),
             EventKind::Disconnected => Some(ConnectionChange::Disconnected),
             EventKind::DeviceRemoval => Some(ConnectionChange::Broken),
             _ => None,
@@ -186,7 +187,7 @@ impl<C: Consumer> EndpointCore<C> {
     }
 
     pub(in crate::dispatch) fn take_fault(&self) {
-        let mut link = self.link.lock();
+        let mut link = self.lock_with_stream_ended();
         let is_broken = match self.qp.query().map(|attributes| attributes.state) {
             // One failed datagram says nothing about the next.
             Ok(State::Sqe) if self.qp.options().transport == Transport::Ud => {
@@ -238,6 +239,21 @@ impl<C: Consumer> EndpointCore<C> {
         outcome
     }
 
+    /// On iWARP a QP is flushed before the event that says why.
+    fn lock_with_stream_ended(&self) -> MutexGuard<'_, Link> {
+        let mut link = self.link.lock();
+        if matches!(link.phase, Phase::Connected | Phase::Disconnecting)
+            && let Some(ending) = self.qp.stream_ending()
+        {
+            let is_orderly = ending.is_orderly();
+            self.end(
+                &mut link,
+                if is_orderly { ConnectionChange::Disconnected } else { ConnectionChange::Broken },
+            );
+        }
+        link
+    }
+
     fn lock_to_connect(&self, parameters: &Parameters, room: usize) -> Result<MutexGuard<'_, Link>> {
         require(self.qp.options().transport == Transport::Rc, "only an RC endpoint connects by address")?;
         self.check_has(&self.connection, "the endpoint has no dispatcher for connection events")?;
@@ -275,6 +291,7 @@ impl<C: Consumer> EndpointCore<C> {
 
     fn begin(&self, link: &mut Link, phase: Phase, id: (Id, Key)) {
         self.receives.iter().for_each(|dispatcher| dispatcher.hold(self.qp.number()));
+        _ = id.0.set_option(IdOption::Lenient(C::LENIENCY));
         link.id = Some(id);
         self.enter(link, phase);
     }

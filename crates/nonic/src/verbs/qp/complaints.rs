@@ -221,6 +221,7 @@ impl Rules<'_> {
             (ReceiveFault::Completion(status), None) => {
                 self.explain_fatal(format!("failed with {}{cause}", words::status(status)));
             }
+            (ReceiveFault::Closed, _) => {}
             (ReceiveFault::Event(kind), _) => {
                 self.explain_fatal(format!(
                     "failed with {}{cause}",

@@ -138,7 +138,7 @@ impl QpCore {
     pub fn srq_refilled(self: &Arc<Self>) {
         self.drive(|link, rules| {
             rules.queues.awaits_srq = false;
-            link.host.receive_posted(rules);
+            link.receive_posted(rules);
         });
     }
 
@@ -151,6 +151,8 @@ impl QpCore {
         // An XRC sender receives nothing. Linux lets a program set these all the same.
         let ignored = if self.transport == Transport::Xrc {
             Mask::MAX_DEST_RD_ATOMIC | Mask::MIN_RNR_TIMER
+        } else if self.node.iwarp.is_some() {
+            Mask::PKEY_INDEX
         } else {
             Mask::empty()
         };
@@ -161,6 +163,12 @@ impl QpCore {
         }
         if author == Author::User {
             locked.check_spares_handshake(old.state, new.state)?;
+            let names_peer = change.mask.intersects(Mask::AV | Mask::DEST_QPN);
+            require(
+                !names_peer || self.node.iwarp.is_none(),
+                "only the connection manager connects an iWARP QP",
+            )?;
+            locked.link.iwarp.iter_mut().filter(|_| new.state == State::Error).for_each(|link| link.abort());
         }
         let is_draining = old.state == State::Sqd && locked.queues.sends.started > 0;
         require(!is_draining || !new.state.receives(), "the send queue is still draining")?;
@@ -275,7 +283,7 @@ impl Locked {
 
     #[inline(never)]
     pub(super) fn receive_posted(&mut self, qp: &Arc<QpCore>) {
-        self.drive(qp, |link, rules| link.host.receive_posted(rules));
+        self.drive(qp, |link, rules| link.receive_posted(rules));
     }
 
     #[inline(never)]
@@ -345,7 +353,7 @@ impl Locked {
     pub(super) fn publish(&mut self, qp: &Arc<QpCore>) {
         let mut rules = Rules { qp, queues: &mut self.queues };
         let passage = rules.passage();
-        rules.place(self.link.wire.is_some());
+        rules.place(self.link.has_socket());
         let (intake, has_moved) = (Intake::of(&rules), rules.passage() != passage);
         let before = std::mem::replace(&mut rules.queues.intake, intake);
         self.drive(qp, |link, rules| {

@@ -4,6 +4,7 @@ pub mod attributes;
 mod audited;
 pub mod complaints;
 mod core;
+pub mod execution;
 pub mod express;
 pub mod inquest;
 pub mod intake;
@@ -87,6 +88,9 @@ pub struct Qp {
 impl Qp {
     pub fn new(pd: &Arc<Pd>, mut options: QpOptions) -> Result<Self> {
         pd.context().device().check_usable()?;
+        if options.transport != Transport::Rc {
+            pd.node().check_not_iwarp("QPs but RC ones")?;
+        }
         let is_own = |context| Arc::ptr_eq(context, pd.context());
         let are_cqs_own = is_own(options.send_cq.context()) && is_own(options.receive_cq.context());
         require(are_cqs_own, "a CQ belongs to another context")?;
@@ -113,6 +117,11 @@ impl Qp {
         let has_connected_receives =
             matches!(options.transport, Transport::Rc | Transport::Uc) && options.srq.is_none();
         Ok(Self { core, options, has_connected_receives, pd: pd.clone() })
+    }
+
+    /// Why its iWARP stream has ended. That is known by the time anything is flushed.
+    pub fn stream_ending(&self) -> Option<nonic_proto::iwarp::Ending> {
+        self.core.node.check_not_inherited().ok().and_then(|()| self.core.lock().link.ending)
     }
 
     pub fn number(&self) -> Qpn {
@@ -186,7 +195,7 @@ impl Qp {
         let state = locked.queues.attributes.state;
         require(state != State::Reset, "a QP in RESET takes no receives")?;
         locked.queues.receives.post(id, sges)?;
-        if locked.link.host.is_stalled() || state == State::Error {
+        if locked.link.is_stalled() || state == State::Error {
             locked.receive_posted(&self.core);
         }
         Ok(())

@@ -16,6 +16,9 @@ use crate::verbs::keys::Forbidden;
 use crate::verbs::pass::{self, Pass};
 use crate::verbs::work::{Destination, Message, Operation, SendFlags, Sge, Work};
 
+/// A message is short up to this length.
+pub(super) const UNCHECKED_BYTES: u32 = 16 << 10;
+
 /// A send for a link to carry.
 #[derive(Clone, Copy, Debug)]
 pub struct Outgoing {
@@ -227,6 +230,24 @@ impl Rules<'_> {
         }
         let access = if outgoing.message.operation.fetches() { Access::LOCAL_WRITE } else { Access::empty() };
         pass.resolve(self.queues.sends.sges(outgoing.payload), range, self.qp.pd, access, spans)
+    }
+
+    /// Pages are not pinned. Checking them is a system call, which a short SEND or WRITE cannot afford.
+    #[inline]
+    pub fn has_good_memory(&self, outgoing: &Outgoing) -> bool {
+        let (pass, mut memory, message) = (self.qp.node.pass(), Spans::new(), &outgoing.message);
+        let is_short = matches!(message.operation, Operation::Send(_) | Operation::Write(..))
+            && message.length <= UNCHECKED_BYTES;
+        self.local_memory(&pass, outgoing, 0..message.length, &mut memory).is_some()
+            && (is_short || memory.are_safe())
+    }
+
+    /// Whether all the regions of a READ have this right too. The null region needs none.
+    pub fn grants(&self, outgoing: &Outgoing, access: Access) -> bool {
+        let (keys, sges) = (&self.qp.node.arena().keys, self.queues.sends.sges(outgoing.payload));
+        pass::clip(sges, 0..outgoing.message.length).all(|sge| {
+            keys.grant(sge.key.0).is_some_and(|grant| grant.is_null || grant.access.contains(access))
+        })
     }
 
     /// The unbroken piece of registered memory that the bytes `range` of the send begin with.

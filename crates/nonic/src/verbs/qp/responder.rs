@@ -59,6 +59,8 @@ pub struct Datagram {
 pub enum ReceiveFault {
     Completion(Status),
     Event(AsyncKind),
+    /// The peer has closed the stream in good order, so only the flush shows.
+    Closed,
 }
 
 /// The message that is arriving.
@@ -268,6 +270,16 @@ impl Rules<'_> {
         }
     }
 
+    /// The receive that has just finished was for immediate data, which came apart from its WRITE.
+    pub fn credit_last_arrival(&mut self, length: u32) {
+        self.queues
+            .arrival
+            .finished
+            .last_mut()
+            .into_iter()
+            .for_each(|(completion, _)| completion.length = length);
+    }
+
     #[inline]
     pub fn has_undelivered(&self) -> bool {
         !self.queues.arrival.finished.is_empty()
@@ -321,6 +333,16 @@ impl Rules<'_> {
         self.halt(nak, ReceiveFault::Event(kind))
     }
 
+    /// The QP's stream is over. That is a fault of its own, unless it is orderly or another has caused it.
+    #[cold]
+    pub fn lose_stream(&mut self, is_orderly: bool) {
+        if !self.is_halted() {
+            let fault =
+                if is_orderly { ReceiveFault::Closed } else { ReceiveFault::Event(AsyncKind::QpFatal) };
+            self.queues.receive_fault = Some(fault);
+        }
+    }
+
     #[cold]
     fn halt(&mut self, nak: Nak, fault: ReceiveFault) -> Refusal {
         self.queues.receive_fault.get_or_insert(fault);
@@ -334,7 +356,7 @@ impl Rules<'_> {
         match self.queues.receive_fault.take() {
             Some(ReceiveFault::Completion(status)) => first = Some(status),
             Some(ReceiveFault::Event(kind)) => self.qp.raise(kind),
-            None => {}
+            Some(ReceiveFault::Closed) | None => {}
         }
         while let Some(id) = self
             .queues

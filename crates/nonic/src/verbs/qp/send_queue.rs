@@ -91,6 +91,9 @@ impl SendQueue {
         let SendRequest { id, work, mut flags, destination, .. } = *request;
         let sges = if work.has_memory() { request.sges } else { &[] };
         let length = work::total_length(sges);
+        if !work.is_offered_by_iwarp() {
+            qp.node.check_not_iwarp("SEND with immediate data, and no atomic write")?;
+        }
         self.check(request, sges, length, qp)?;
         if qp.signal_all {
             flags |= SendFlags::SIGNALED;

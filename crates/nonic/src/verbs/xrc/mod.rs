@@ -31,6 +31,7 @@ impl XrcDomain {
     pub fn open(context: &Arc<Context>, file: Option<BorrowedFd>, creation: Creation) -> Result<Arc<Self>> {
         let device = context.device();
         device.check_usable()?;
+        context.node().check_not_iwarp("XRC")?;
         let identity =
             file.map(inode::identify).transpose().map_err(Error::os("look at the domain's file"))?;
         let key =

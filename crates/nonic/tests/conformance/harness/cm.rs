@@ -4,7 +4,9 @@ use std::net::SocketAddr;
 use std::ops::Deref;
 
 pub use nonic::raw::cm::EventKind::*;
-pub use nonic::raw::cm::{Channel, Event, Id, IdOption, Parameters, PortSpace, RejectReason};
+pub use nonic::raw::cm::{
+    Channel, Ending, Event, Id, IdOption, Leniency, Parameters, PortSpace, RejectReason,
+};
 
 use super::*;
 
@@ -65,7 +67,11 @@ impl Member {
 
     /// An end whose request is on its way to `listener`.
     pub fn call(&self, listener: &CmId) -> End {
-        let end = self.caller(Rc, listener.address()).with_qp(self.endpoint(Rc));
+        self.call_address(listener.address())
+    }
+
+    pub fn call_address(&self, address: SocketAddr) -> End {
+        let end = self.caller(Rc, address).with_qp(self.endpoint(Rc));
         end.id.connect(&Parameters::default()).unwrap();
         end
     }

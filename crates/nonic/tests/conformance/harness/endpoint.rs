@@ -10,6 +10,8 @@ pub const DEPTH: u32 = 256;
 pub struct Endpoint {
     pub qp: Qp,
     pub member: Member,
+    /// On iWARP, the ID that connected it.
+    pub id: Option<Box<cm::CmId>>,
 }
 
 impl Member {
@@ -21,7 +23,7 @@ impl Member {
     pub fn endpoint_with(&self, transport: Transport, adjust: impl FnOnce(&mut QpOptions)) -> Endpoint {
         let mut options = self.qp_options(transport);
         adjust(&mut options);
-        Endpoint { qp: Qp::new(&self.pd, options).unwrap(), member: self.clone() }
+        Endpoint { qp: Qp::new(&self.pd, options).unwrap(), member: self.clone(), id: None }
     }
 
     pub fn qp_options(&self, transport: Transport) -> QpOptions {
@@ -50,6 +52,9 @@ pub fn connect(a: Endpoint, b: Endpoint) -> (Endpoint, Endpoint) {
 }
 
 pub fn connect_with(a: Endpoint, b: Endpoint, adjust: impl Fn(&mut Attributes)) -> (Endpoint, Endpoint) {
+    if a.is_iwarp() {
+        return connect_by_stream(a, b, adjust);
+    }
     for (own, peer) in [(&a, &b), (&b, &a)] {
         let mut path = own.path_to(peer);
         adjust(&mut path);
@@ -121,6 +126,12 @@ impl Endpoint {
         self
     }
 
+    /// Takes it to INIT, where it can be given receives.
+    pub fn initialised(self) -> Self {
+        self.climb(State::Init, self.path_to(&self));
+        self
+    }
+
     pub fn address_of(&self, peer: &Endpoint) -> Destination {
         Destination { vector: self.vector_to(peer), qpn: peer.number(), qkey: QKEY }
     }
@@ -186,6 +197,9 @@ impl Endpoint {
         let id = unique() as u64 | 1 << 63;
         self.post(request.clone().id(id));
         let completion = next(self.send_cq());
+        if self.is_iwarp() && !request.is_answered() {
+            return self.assert_unanswered_ends(&request, completion, status);
+        }
         assert_eq!(
             (completion.status, completion.id, completion.qpn),
             (status, id, self.number()),

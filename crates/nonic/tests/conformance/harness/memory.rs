@@ -107,6 +107,8 @@ pub struct Buffer {
     pages: Pages,
     len: usize,
     expected: Mutex<Vec<u8>>,
+    /// On iWARP a SEND or a WRITE completes before it has landed.
+    may_lag: bool,
 }
 
 impl Member {
@@ -130,7 +132,14 @@ impl Member {
         pages.write(page_size() + len, &vec![GUARD; page_size()]);
         let region = pages.register(self, page_size()..page_size() + len, access).unwrap();
         let keys = (region.local_key(), region.remote_key());
-        Buffer { region: Some(region), keys, pages, len, expected: Mutex::new(contents) }
+        Buffer {
+            region: Some(region),
+            keys,
+            pages,
+            len,
+            expected: Mutex::new(contents),
+            may_lag: self.is_iwarp(),
+        }
     }
 }
 
@@ -213,7 +222,11 @@ impl Buffer {
 
     #[track_caller]
     pub fn assert_as_expected(&self) {
-        assert_same(&self.bytes(), &self.expected(0, self.len));
+        let (expected, began) = (self.expected(0, self.len), Instant::now());
+        while self.may_lag && began.elapsed() < PATIENCE && self.bytes() != expected {
+            thread::sleep(Duration::from_millis(1));
+        }
+        assert_same(&self.bytes(), &expected);
     }
 }
 

@@ -3,6 +3,7 @@
 pub mod cm;
 mod endpoint;
 mod hosts;
+mod iwarp;
 mod memory;
 mod request;
 mod subnet;
@@ -20,6 +21,7 @@ use nonic::settings::{Net, Settings, Switch};
 
 pub use self::endpoint::*;
 pub use self::hosts::{new_address, new_group, new_host};
+pub use self::iwarp::*;
 pub use self::memory::*;
 pub use self::request::*;
 pub use self::subnet::*;
@@ -41,7 +43,7 @@ pub const FEW_SIZES: [usize; 4] = [8, 1000, 12 * KIB, 300 * KIB];
 const PATIENCE: Duration = Duration::from_secs(60);
 const AGENT_IDLE: Duration = Duration::from_millis(500);
 
-pub struct Testbed(Settings);
+pub struct Testbed(Settings, cm::Leniency);
 
 impl Testbed {
     pub fn new(configure: fn(&mut Settings)) -> Self {
@@ -49,7 +51,7 @@ impl Testbed {
         settings.fabric = format!("conformance-{}-{}", std::process::id(), unique()).parse().unwrap();
         settings.quiet = Switch(true);
         configure(&mut settings);
-        Self(settings)
+        Self(settings, cm::Leniency::empty())
     }
 
     pub fn is_wire(&self) -> bool {
@@ -76,7 +78,7 @@ impl Testbed {
         if self.is_wire() {
             settings.net = new_host();
         }
-        Member::join(settings)
+        Member { leniency: self.1, ..Member::join(settings) }
     }
 
     pub fn members(&self) -> (Member, Member) {
@@ -98,6 +100,7 @@ pub struct Member {
     pub settings: Settings,
     /// The port that its QPs use.
     pub port_number: u8,
+    pub leniency: cm::Leniency,
 }
 
 impl Member {
@@ -113,7 +116,14 @@ impl Member {
             }
         });
         let context = Context::new(&device).unwrap();
-        Self { pd: Pd::new(&context).unwrap(), context, device, settings, port_number: 1 }
+        Self {
+            pd: Pd::new(&context).unwrap(),
+            context,
+            device,
+            settings,
+            port_number: 1,
+            leniency: cm::Leniency::empty(),
+        }
     }
 
     /// Another process on the same host.

@@ -12,7 +12,7 @@ impl Testbed {
     pub fn with(&self, adjust: impl FnOnce(&mut Settings)) -> Self {
         let mut settings = self.0.clone();
         adjust(&mut settings);
-        Self(settings)
+        Self(settings, self.1)
     }
 
     pub fn settings(&self) -> &Settings {

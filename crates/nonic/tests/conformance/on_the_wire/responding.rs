@@ -191,7 +191,7 @@ fn a_uc_message_with_a_gap_is_dropped_and_its_receive_serves_the_next() {
 
 #[test]
 fn a_duplicate_is_acknowledged_after_its_qp_and_then_its_process_have_gone() {
-    let (mut puppet, Endpoint { qp, member }) = Puppet::with_qp(Rc, |_| {});
+    let (mut puppet, Endpoint { qp, member, .. }) = Puppet::with_qp(Rc, |_| {});
     let (only, neighbour) =
         (Packet { asks_ack: true, ..Packet::new(Rc, qp.number(), FIRST, sending(Only)) }, member.neighbour());
     qp.post_receive(0, &[]).unwrap();
@@ -264,7 +264,7 @@ fn random_packets_reach_no_memory_that_their_key_does_not_cover() {
 /// Linux would take such an ACK for the READ's completion.
 #[test]
 fn the_ack_of_a_duplicate_never_names_a_later_read() {
-    let (mut puppet, Endpoint { qp, member }) = Puppet::with_qp(Rc, |_| {});
+    let (mut puppet, Endpoint { qp, member, .. }) = Puppet::with_qp(Rc, |_| {});
     let (memory, number) = (member.buffer(8), qp.number());
     let write =
         Packet { asks_ack: true, ..Packet::new(Rc, number, FIRST, writing(Only, memory.remote(0), 0)) };

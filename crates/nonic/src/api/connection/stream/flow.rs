@@ -1,7 +1,7 @@
 //! A stream's protocol.
 //!
 //! Data travels in plain sends, and each uses one credit. A reader gives credits back half a window
-//! at a time, in an empty send with an immediate, and the end of the stream is another such. So no
+//! at a time, in an empty write with an immediate, and the end of the stream is another such. So no
 //! more data than there are credits, two grants and one end are ever unread, and a receive is always posted.
 
 use std::collections::VecDeque;
@@ -14,7 +14,7 @@ use crate::api::device::Device;
 use crate::api::dispatcher::{Dispatcher, EventKinds};
 use crate::api::error::{Error, ErrorKind, Result};
 use crate::api::event::Event;
-use crate::api::memory::Buffer;
+use crate::api::memory::{Buffer, RemoteRegion};
 use crate::api::queue_pair::{QueuePair, QueuePairOptions};
 use crate::api::work::Work;
 
@@ -27,7 +27,7 @@ const RECEIVES: usize = CREDITS + CREDITS / GRANT + 1;
 /// How many grants may be outstanding, and one for the end.
 const SIGNALS: usize = 5;
 
-/// The immediates, which are also the tokens of their sends. Data has neither.
+/// The immediates, which are also the tokens of their writes. Data has neither.
 const GRANTED: u32 = 1;
 const FINISHED: u32 = 2;
 
@@ -172,7 +172,9 @@ impl Flow {
         match event {
             Event::Established { .. } => self.is_established = true,
             Event::Ended { cause, .. } => _ = self.ending.get_or_insert(cause),
-            Event::Completion(sent) if sent.operation() == Operation::Send => self.take_sent(sent),
+            Event::Completion(sent) if matches!(sent.operation(), Operation::Send | Operation::Write) => {
+                self.take_sent(sent)
+            }
             Event::Completion(received) if received.result().is_ok() => self.take_received(received),
             _ => {}
         }
@@ -217,10 +219,9 @@ impl Flow {
 
     /// Returns whether it was posted. A signal that is lost would hang the peer, so that ends the stream.
     fn signal(&mut self, immediate: u32) -> bool {
-        let work = self
-            .idle_signals
-            .pop()
-            .map(|empty| Work::send(empty).immediate(immediate).token(immediate.into()));
+        let work = self.idle_signals.pop().map(|empty| {
+            Work::write(empty, RemoteRegion::new(0, 0, 0)).immediate(immediate).token(immediate.into())
+        });
         let posted = work.ok_or_else(Error::broken).and_then(|work| Ok(self.queue_pair.post(work)?));
         posted.map_err(|cause| self.fail(cause)).is_ok()
     }

@@ -1,7 +1,7 @@
 //! Whether the sockets can be left to a program that is polling.
 //!
 //! Waking a thread for each packet costs more than the packet. So while a program polls, the
-//! wire's thread only looks in each millisecond to see that it still does.
+//! link's thread only looks in each millisecond to see that it still does.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -13,7 +13,7 @@ const FRESH: Duration = Duration::from_micros(300);
 /// How long a program goes without a lease once a peer's one-sided request has had to wait for it.
 const BAR: Duration = Duration::from_millis(50);
 
-/// It changes hands only under the reception's lock. Times are nanoseconds since `epoch`.
+/// Times are nanoseconds since `epoch`.
 pub struct Lease {
     epoch: Instant,
     is_held: AtomicBool,

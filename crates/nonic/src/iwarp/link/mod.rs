@@ -1,0 +1,184 @@
+//! A QP and its stream.
+
+mod receiving;
+mod sending;
+
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use nonic_agent::messages::EndId;
+use nonic_os::complain;
+use nonic_os::watch::Interest;
+use nonic_proto::iwarp::{Ending, Fault, Role, Stream};
+
+use super::conduit::Conduit;
+use super::inbox::Inbox;
+use super::manager::ANSWER_PATIENCE;
+use super::outbox::Outbox;
+use super::progress::Haul;
+use super::{Farewell, Iwarp, Leniency, Opened, Report};
+use crate::verbs::qp::requester::Outgoing;
+use crate::verbs::qp::rules::Rules;
+
+/// How long a passive end's first send waits before its user is told why.
+const FIRST_SEND_PATIENCE: Duration = Duration::from_secs(3);
+
+pub struct IwarpLink {
+    end: EndId,
+    conduit: Conduit,
+    stream: Stream<Outgoing>,
+    inbox: Inbox,
+    outbox: Outbox,
+    leniency: Leniency,
+    is_arrival_mapped: bool,
+    /// The first frame of the inbox is waiting for a receive.
+    is_stalled: bool,
+    outlet: Outlet,
+    /// The connection is established by the peer's first frame.
+    awaits_ready: bool,
+    /// For the one or the other thing that waits for that frame.
+    alarm: Option<Instant>,
+    /// Why the link has halted its QP, and the Terminate that says so.
+    ending: Option<(Ending, Vec<u8>)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Outlet {
+    Clear,
+    /// There is more to send once the socket has room.
+    Waiting,
+    /// The socket takes no more. The peer's reason may still be unread.
+    Broken,
+}
+
+impl IwarpLink {
+    /// The QP is in RTS.
+    pub fn new(Opened { end, conduit, terms }: Opened, leniency: Leniency, rules: &Rules) -> Box<Self> {
+        let (qp, awaits_ready) = (rules.qp, terms.role == Role::Responder && terms.ready.is_some());
+        qp.node.agent.entrust(conduit.socket().as_fd());
+        [&qp.send_cq, &qp.receive_cq].into_iter().for_each(|cq| cq.add_stream(qp));
+        let alarm = awaits_ready.then(|| Instant::now() + ANSWER_PATIENCE);
+        alarm.into_iter().for_each(|due| qp.node.set_alarm(qp, due));
+        Box::new(Self {
+            end,
+            conduit,
+            stream: Stream::new(terms, rules.attributes().responder_resources),
+            inbox: Inbox::default(),
+            outbox: Outbox::default(),
+            leniency,
+            is_arrival_mapped: false,
+            is_stalled: false,
+            outlet: Outlet::Clear,
+            awaits_ready,
+            alarm,
+            ending: None,
+        })
+    }
+
+    #[inline]
+    pub fn is_stalled(&self) -> bool {
+        self.is_stalled
+    }
+
+    /// Something has been posted.
+    #[inline]
+    pub fn transmit(&mut self, rules: &mut Rules) {
+        if self.outlet == Outlet::Clear {
+            self.send(rules);
+        }
+        if self.stream.awaits_peer() && self.alarm.is_none() && rules.has_unissued() {
+            rules.qp.node.set_alarm(rules.qp, *self.alarm.insert(Instant::now() + FIRST_SEND_PATIENCE));
+        }
+        self.watch(rules);
+    }
+
+    /// Reads and writes as far as the socket allows.
+    #[inline]
+    pub fn serve(&mut self, rules: &mut Rules) -> Haul {
+        let (is_readable, is_writable) = match self.outlet {
+            Outlet::Waiting => self.conduit.socket().readiness(),
+            outlet => (true, outlet == Outlet::Clear),
+        };
+        let mut haul = if is_readable || self.is_stalled { self.receive(rules) } else { Haul::default() };
+        if is_writable && (haul.has_news || self.outlet == Outlet::Waiting) {
+            haul.has_news = true;
+            self.send(rules);
+        }
+        self.watch(rules);
+        haul
+    }
+
+    pub fn catch_up(&mut self, rules: &mut Rules) {
+        self.serve(rules);
+        if self.stream.awaits_peer() && self.alarm.is_some_and(|due| due <= Instant::now()) {
+            if self.awaits_ready {
+                return self.halt(Ending::TimedOut, None, rules);
+            }
+            complain(
+                &"a send is waiting because on iWARP the passive end cannot send first: \
+                 let the active end send first, or run that with --mpa p2p",
+            );
+        }
+        self.transmit(rules);
+    }
+
+    /// The QP is about to stop, and its peer is to take that for a failure.
+    pub fn abort(&mut self) {
+        let terminate =
+            (!self.stream.awaits_peer()).then(|| nonic_wire::iwarp::terminate(Fault::Local, None));
+        self.ending.get_or_insert((Ending::Terminated(Fault::Local), terminate.unwrap_or_default()));
+    }
+
+    /// The socket goes back to the manager.
+    pub fn stop(mut self, rules: &mut Rules) -> Ending {
+        if rules.is_halted() {
+            self.abort();
+        }
+        let (Self { end, mut conduit, outbox, ending, alarm, .. }, qp) = (self, rules.qp);
+        alarm.into_iter().for_each(|due| qp.node.cancel_alarm(qp, due));
+        [&qp.send_cq, &qp.receive_cq].into_iter().for_each(|cq| cq.streams.remove(qp));
+        conduit.unwatch();
+        let (ending, terminate) = ending.unwrap_or((Ending::Closed, Vec::new()));
+        // A frame that cannot be finished is cut, which the peer also takes for a failure.
+        let last_bytes =
+            outbox.into_unfinished(rules).map(|rest| [rest, terminate].concat()).unwrap_or_default();
+        let mut farewell = Farewell { conduit, last_bytes };
+        farewell.bid();
+        with_iwarp(rules, |iwarp| iwarp.report(end, Report::Ended(ending, farewell)));
+        ending
+    }
+
+    /// `culprit` is the frame that was at fault.
+    #[cold]
+    fn halt(&mut self, ending: Ending, culprit: Option<&[u8]>, rules: &mut Rules) {
+        let terminate = match ending {
+            Ending::Terminated(fault) => nonic_wire::iwarp::terminate(fault, culprit),
+            _ => Vec::new(),
+        };
+        self.ending.get_or_insert((ending, terminate));
+        rules.lose_stream(ending.is_orderly());
+    }
+
+    /// While the port is down the stream stands still, as it would through an outage.
+    #[inline]
+    fn watch(&mut self, rules: &mut Rules) {
+        let (mut interest, is_up) = (Interest::empty(), rules.passage().is_some());
+        interest.set(Interest::IN, is_up && !self.is_stalled);
+        interest.set(Interest::OUT, is_up && self.outlet == Outlet::Waiting);
+        let Some(iwarp) = &rules.qp.node.iwarp else { return };
+        if let Err(ending) = self.conduit.watch(&iwarp.progress.streams, rules.qp.qpn.get().into(), interest)
+        {
+            self.halt(ending, None, rules);
+        }
+    }
+}
+
+fn with_iwarp(rules: &Rules, work: impl FnOnce(&Iwarp)) {
+    rules.qp.node.iwarp.as_ref().map(work);
+}
+
+/// Whether the link may move any bytes.
+#[inline]
+fn is_running(rules: &Rules) -> bool {
+    !rules.is_halted() && rules.passage().is_some()
+}

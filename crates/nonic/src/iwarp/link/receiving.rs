@@ -1,0 +1,96 @@
+//! Taking frames from the socket, and handing their segments to the rules.
+
+use nonic_proto::iwarp::{Body, Ending, Fault, Halt};
+
+use super::{IwarpLink, is_running, with_iwarp};
+use crate::iwarp::Report;
+use crate::iwarp::execution::Landing;
+use crate::iwarp::inbox::Inbox;
+use crate::iwarp::progress::Haul;
+use crate::verbs::completion::Status;
+use crate::verbs::qp::execution::Execution;
+use crate::verbs::qp::rules::Rules;
+
+/// Enough to empty a socket's buffer, and few enough that a flood holds nobody up for long.
+const MOST_READS: usize = 48;
+
+impl IwarpLink {
+    #[inline]
+    pub(super) fn receive(&mut self, rules: &mut Rules) -> Haul {
+        let (mut inbox, mut haul) = (std::mem::take(&mut self.inbox), Haul::default());
+        if std::mem::take(&mut self.is_stalled) {
+            self.take_frames(&mut inbox, &mut haul, rules);
+        }
+        for _ in 0..MOST_READS {
+            if self.is_stalled || !is_running(rules) {
+                break;
+            }
+            let outcome = inbox.fill(&mut self.conduit);
+            self.take_frames(&mut inbox, &mut haul, rules);
+            match outcome {
+                Ok(true) => {}
+                Ok(false) => break,
+                Err(ending) => self.halt(ending, None, rules),
+            }
+        }
+        self.inbox = inbox;
+        haul
+    }
+
+    #[inline]
+    fn take_frames(&mut self, inbox: &mut Inbox, haul: &mut Haul, rules: &mut Rules) {
+        while !rules.is_halted()
+            && let Some(frame) = inbox.next_frame()
+        {
+            haul.has_news = true;
+            match self.take_frame(frame, haul, rules) {
+                Ok(()) => inbox.pass(frame.len()),
+                Err(Halt::Later) => {
+                    self.is_stalled = true;
+                    break;
+                }
+                Err(Halt::Fault(fault)) => self.halt(
+                    Ending::Terminated(fault),
+                    Some(frame).filter(|_| fault != Fault::BadCrc),
+                    rules,
+                ),
+                Err(Halt::Terminated { fault, blames_oldest }) => {
+                    if blames_oldest {
+                        rules.fail_oldest(status_of(fault));
+                    }
+                    self.halt(Ending::PeerTerminated(fault), None, rules);
+                }
+            }
+        }
+        rules.deliver();
+    }
+
+    #[inline]
+    fn take_frame(&mut self, frame: &[u8], haul: &mut Haul, rules: &mut Rules) -> Result<(), Halt> {
+        let (segment, payload) = nonic_wire::iwarp::decode(frame)?;
+        let is_read = matches!(segment.body, Body::ReadRequest { .. });
+        haul.has_one_sided |= is_read || matches!(segment.body, Body::Write(_) | Body::AtomicRequest { .. });
+        // A READ is answered before a later request can change its memory, unless the socket is full.
+        if self.stream.owes_answers() && !is_read {
+            self.send(rules);
+        }
+        if !is_running(rules) {
+            return Err(Halt::Later);
+        }
+        let execution = Execution { rules, payload, is_mapped: &mut self.is_arrival_mapped };
+        self.stream.handle_segment(&segment, &mut Landing { execution, leniency: self.leniency })?;
+        if std::mem::take(&mut self.awaits_ready) {
+            with_iwarp(rules, |iwarp| iwarp.report(self.end, Report::Ready));
+        }
+        self.complete(rules);
+        Ok(())
+    }
+}
+
+fn status_of(fault: Fault) -> Status {
+    match fault {
+        _ if fault.is_about_memory() => Status::RemoteAccess,
+        Fault::Local => Status::RemoteOperation,
+        _ => Status::RemoteInvalidRequest,
+    }
+}
