@@ -4,6 +4,7 @@
 #![forbid(unsafe_code)]
 
 pub mod cm;
+pub mod fault;
 mod id_pool;
 pub mod iwarp;
 mod operation;

@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 pub struct AckTimeout(u8);
 
 impl AckTimeout {
+    /// What the connection manager gives two QPs of one host: 134 ms.
+    pub const ON_ONE_HOST: Self = Self(15);
+
     pub const fn new(code: u8) -> Option<Self> {
         if code < 32 { Some(Self(code)) } else { None }
     }

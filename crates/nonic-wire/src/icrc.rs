@@ -4,7 +4,7 @@
 //! A UDP socket shows neither header, so they are rebuilt here. Their one unknown is the IPv4 ID.
 //! The CRC is linear, so a receiver solves for that, and still has 16 bits with which to check.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use arrayvec::ArrayVec;
 use crc32fast::Hasher;
@@ -33,6 +33,12 @@ pub struct Envelope {
 }
 
 impl Envelope {
+    /// For a packet that goes through shared memory, and has no IP header.
+    pub const HERE: Self = Self {
+        source: SocketAddr::new(IpAddr::V6(Ipv6Addr::UNSPECIFIED), 0),
+        destination: IpAddr::V6(Ipv6Addr::UNSPECIFIED),
+    };
+
     /// `payload` passes each piece of the payload, `length` bytes in all, to its argument.
     #[inline]
     pub fn trailer(
@@ -56,6 +62,15 @@ impl Envelope {
     pub(crate) fn vouches_for(&self, likely_id: u16, covered: &[u8], icrc: [u8; ICRC_BYTES]) -> bool {
         let difference = self.icrc(likely_id, covered) ^ u32::from_le_bytes(icrc);
         difference == 0 || self.source.is_ipv4() && is_from_another_id(difference, covered.len())
+    }
+
+    /// The ID that makes the datagram's ICRC right, or 0 if none does.
+    pub(crate) fn ipv4_id_of(&self, datagram: &[u8]) -> u16 {
+        let is_packet = |(covered, _): &(&[u8], _)| (BASE_BYTES..=MOST_COVERED).contains(&covered.len());
+        let Some((covered, icrc)) = datagram.split_last_chunk().filter(is_packet) else { return 0 };
+        let difference = self.icrc(0, covered) ^ u32::from_le_bytes(*icrc);
+        u16::try_from(multiply(difference, REWINDS[(ID_TO_PACKET + covered.len()) / 4]))
+            .map_or(0, u16::swap_bytes)
     }
 
     #[inline]

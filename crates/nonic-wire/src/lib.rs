@@ -3,12 +3,15 @@
 #![forbid(unsafe_code)]
 
 pub mod cm;
+pub mod frames;
 mod headers;
 mod icrc;
 pub mod iwarp;
 mod opcode;
+pub mod pcapng;
 
 use nonic_proto::Mtu;
+use nonic_proto::fault::Fate;
 use nonic_proto::transport::{Discard, Packet};
 
 pub use self::headers::{Header, header};
@@ -40,6 +43,12 @@ pub fn is_read_response(datagram: &[u8]) -> bool {
     )
 }
 
+pub fn is_response(datagram: &[u8]) -> bool {
+    use opcode::Kind::{Acknowledge, AtomicResponse, ReadResponse};
+    let kind = datagram.first().copied().and_then(opcode::split).and_then(|(_, kind)| kind);
+    matches!(kind, Some(ReadResponse(_) | Acknowledge | AtomicResponse))
+}
+
 /// What to tell a user whose packets from `peer` keep failing their ICRC.
 pub fn blame_nat(peer: std::net::IpAddr) -> String {
     format!(
@@ -65,6 +74,18 @@ pub fn encode(envelope: &Envelope, packet: &Packet, payload: &[u8]) -> Vec<u8> {
 pub fn reseal(envelope: &Envelope, datagram: &mut [u8]) {
     if let Some((covered, icrc)) = datagram.split_last_chunk_mut() {
         *icrc = envelope.icrc(0, covered).to_le_bytes();
+    }
+}
+
+/// Flips one bit of a datagram whose fate is to be corrupted. It is a bit that the ICRC shows to be wrong.
+pub fn suffer(envelope: &Envelope, datagram: &mut [u8], fate: Fate) {
+    let (Fate::Corrupted(choice), bits) = (fate, datagram.len() * 8) else { return };
+    for bit in (0..bits).map(|step| (choice as usize % bits + step) % bits) {
+        datagram[bit / 8] ^= 1 << (bit % 8);
+        if decode(envelope, 0, datagram).err() == Some(Discard::BadIcrc) {
+            return;
+        }
+        datagram[bit / 8] ^= 1 << (bit % 8);
     }
 }
 

@@ -3,6 +3,7 @@
 mod address;
 mod changes;
 mod edit;
+mod heading;
 mod layout;
 mod lookup;
 mod port;
@@ -11,6 +12,7 @@ mod topology;
 pub use address::{AddressVector, GlobalRoute, PKey, Passage};
 pub use changes::{PortChange, SubnetNotice};
 pub use edit::{Edit, Hosting};
+pub use heading::Heading;
 pub use layout::Layout;
 pub use lookup::{NodeRecord, PathNeeds};
 pub use port::{DeviceIndex, LinkLayer, Manager, Port, PortId, SubnetId};

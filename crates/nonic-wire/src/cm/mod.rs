@@ -7,7 +7,7 @@ mod write;
 
 use nonic_proto::cm::{Letter, PortSpace};
 use nonic_proto::transport::{Body, Packet};
-use nonic_proto::{Psn, QKey, Qpn, Transport};
+use nonic_proto::{Lid, Psn, QKey, Qpn, Transport};
 
 pub use self::ip_header::{add_ip_header, take_ip_header};
 
@@ -24,6 +24,15 @@ const SPACES: [(PortSpace, u64); 4] =
 pub fn encode(letter: &Letter) -> (Packet, Vec<u8>) {
     let body = Body::Datagram { source: MANAGER, qkey: MANAGER_QKEY, immediate: None };
     (Packet::new(Transport::Ud, MANAGER, Psn::default(), body), write::letter(letter).0.into())
+}
+
+/// Has a REQ name the ends of an InfiniBand path: its caller's, then its listener's.
+pub fn name_lids(payload: &mut [u8], [caller, listener]: [Lid; 2]) {
+    let Ok(mut mad) = payload.try_into().map(|bytes: &mut [u8; 256]| fields::Mad(*bytes)) else { return };
+    if mad.get(fields::ATTRIBUTE) == fields::req::ID {
+        mad.put(fields::req::LIDS, u32::from(caller.0) << 16 | u32::from(listener.0));
+        payload.copy_from_slice(&mad.0);
+    }
 }
 
 /// None if it is not one of the connection manager's datagrams that this device takes part in.
