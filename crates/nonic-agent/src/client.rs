@@ -182,10 +182,18 @@ impl Calls {
     }
 
     pub fn call_for_descriptor(&self, request: &Request) -> Result<(Reply, Option<OwnedFd>), Refusal> {
+        self.call_with(request, None)
+    }
+
+    pub fn call_with(
+        &self,
+        request: &Request,
+        descriptor: Option<BorrowedFd>,
+    ) -> Result<(Reply, Option<OwnedFd>), Refusal> {
         let _no_cancel = NoCancel::begin();
         let exchange = || -> Result<(Result<Reply, Refusal>, _), Errno> {
             let socket = self.0.lock();
-            socket.send(&messages::encode(request), None)?;
+            socket.send(&messages::encode(request), descriptor)?;
             let (reply, descriptor) = socket.receive()?;
             Ok((messages::decode(&reply)?, descriptor))
         };

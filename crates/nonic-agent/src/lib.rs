@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod blueprint;
+pub mod capture;
 mod client;
 pub mod console;
 pub mod counters;

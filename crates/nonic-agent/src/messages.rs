@@ -7,6 +7,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use nonic_os::Errno;
 use nonic_proto::cm::{Command, Event, Offer, Phase, PortSpace};
+use nonic_proto::fault::{Faults, Rebuff};
 use nonic_proto::subnet::{Edit, Impossible, Layout, Passage, PortId, SubnetId, SubnetNotice};
 use nonic_proto::transport::Drops;
 use nonic_proto::{AckTimeout, Gid, Lid, Mtu, Psn, Qpn, Slot, Transport};
@@ -119,6 +120,11 @@ pub enum Request {
         path: Path,
         offer: Offer,
     },
+    ConnectInVain {
+        end: EndId,
+        transport: Transport,
+        rebuff: Rebuff,
+    },
     Command {
         end: EndId,
         command: Command,
@@ -137,6 +143,8 @@ pub enum Request {
     /// Asks for [`Notice::Subnet`].
     Subscribe,
     Xrc(xrc::Request),
+    /// The process's own faults, or none to take the fabric's. It carries the process's capture, if any.
+    Tap(Option<Faults>),
     Manage(Order),
 }
 
@@ -154,6 +162,9 @@ pub enum Order {
     LetGo,
     /// How many running processes have yet to act on a change.
     CountLagging,
+    /// Those of one program, or else of the whole fabric.
+    SetFaults(Option<ProcessId>, Faults),
+    ShowFaults(Option<ProcessId>),
 }
 
 /// Every request gets a `Result<Reply, Refusal>`.
@@ -183,6 +194,7 @@ pub enum Reply {
     Receivers(Vec<Qpn>),
     Domain(xrc::DomainId),
     Target(xrc::TargetRecord),
+    Faults(Faults),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
@@ -320,6 +332,10 @@ pub enum Notice {
     TargetChanged(xrc::TargetRecord, Option<u8>),
     TargetGone(Qpn),
     Misdirected(Misdirected),
+    /// Some process's faults have changed. They come with it if they are this one's.
+    Faults(Option<Faults>),
+    /// With the errno.
+    CaptureStopped(i32),
     /// To be answered with [`Hint::Reached`].
     Mark(u64),
 }

@@ -7,8 +7,8 @@ use std::str::FromStr;
 use clap::{Args, Parser, Subcommand};
 use nonic::raw::fabric;
 use nonic::settings::{
-    self, BadValue, BadVariable, DeviceName, FabricName, Link, Mpa, Net, Number, Settings, Subnets, Switch,
-    variable,
+    self, BadValue, BadVariable, CaptureName, DeviceName, FabricName, FaultSpec, Link, Mpa, Net, Number,
+    Settings, Subnets, Switch, variable,
 };
 
 use crate::env::Format;
@@ -89,6 +89,18 @@ pub enum Command {
         #[command(subcommand)]
         command: DeviceCommand,
     },
+    /// Show or replace the faults of a running fabric
+    #[command(args_override_self = true)]
+    Fault {
+        #[command(flatten)]
+        flags: Flags,
+        /// Only those of the program with this process ID
+        #[arg(long)]
+        pid: Option<i32>,
+        /// As in drop=2%,delay=5ms, or off
+        #[arg(value_name = "SPEC")]
+        words: Vec<String>,
+    },
     /// Serve a fabric until it is idle. The library runs this when it needs to
     #[command(hide = true)]
     Agent { fabric: String },
@@ -141,6 +153,12 @@ pub struct Flags {
     /// Report what works here by luck and would fail on an adapter; =fail exits at the first [env: NONIC_STRICT]
     #[arg(long, global = true, value_name = "report|fail|off", num_args = 0..=1, require_equals = true, default_missing_value = "report")]
     strict: Option<settings::Strictness>,
+    /// Inject faults, as in drop=2%,delay=5ms,fail=write:rem_access_err@3 [env: NONIC_FAULT]
+    #[arg(long, global = true, value_name = "SPEC", alias = "faults")]
+    fault: Vec<String>,
+    /// Record packets for Wireshark. With %p in the name, each process has its own file [env: NONIC_PCAP]
+    #[arg(long, global = true, value_name = "FILE")]
+    pcap: Option<OsString>,
 }
 
 /// A variable's name and value.
@@ -164,12 +182,14 @@ impl Flags {
         settings.no_ptracer = chosen(variable::NO_PTRACER, &self.no_ptracer)?.unwrap_or_default();
         settings.quiet = chosen(variable::QUIET, &self.quiet)?.unwrap_or_default();
         settings.strict = chosen(variable::STRICT, &self.strict)?.unwrap_or_default();
+        settings.faults = self.faults()?;
+        settings.capture = self.capture();
         fabric::check_possible(&settings).map_err(|error| Failure::Usage(error.to_string()))?;
         Ok(settings)
     }
 
     /// The settings that the user chose. The rest stay unset, so that their defaults are the library's.
-    pub fn variables(&self) -> Result<Vec<Variable>, BadVariable> {
+    pub fn variables(&self) -> Result<Vec<Variable>, Failure> {
         let choices = [
             choose(variable::FABRIC, &self.fabric)?,
             choose(variable::NET, &self.net)?,
@@ -186,8 +206,39 @@ impl Flags {
             choose(variable::NO_PTRACER, &self.no_ptracer)?,
             choose(variable::QUIET, &self.quiet)?,
             choose(variable::STRICT, &self.strict)?,
+            choose(variable::FAULT, &self.faults()?)?,
+            self.capture()
+                .map(|name| (variable::PCAP, name.into()))
+                .or(self.pcap.clone().map(|off| (variable::PCAP, off))),
         ];
         Ok(choices.into_iter().flatten().collect())
+    }
+
+    /// Readies what all the processes of a run share: the seed of their faults, and an empty capture.
+    pub fn begin_run(&mut self) -> Result<(), Failure> {
+        // What an outer run has set goes on as it is.
+        if self.pcap.is_some() || std::env::var_os(variable::AGENT).is_none() {
+            self.settings()?.begin_capture().map_err(|error| Failure::Usage(error.to_string()))?;
+        }
+        self.fault =
+            self.faults()?.map(FaultSpec::seeded).transpose()?.iter().map(ToString::to_string).collect();
+        Ok(())
+    }
+
+    /// What was typed after `--fault`, each time that it was given.
+    pub fn fault_words(&self) -> &[String] {
+        &self.fault
+    }
+
+    fn faults(&self) -> Result<Option<FaultSpec>, Failure> {
+        let typed = (!self.fault.is_empty()).then(|| self.fault.join(",").parse());
+        let typed = typed.transpose().map_err(|cause| Failure::Usage(format!("--fault: {cause}")))?;
+        Ok(chosen(variable::FAULT, &typed)?)
+    }
+
+    fn capture(&self) -> Option<CaptureName> {
+        let name = self.pcap.clone().or_else(|| std::env::var_os(variable::PCAP));
+        name.and_then(CaptureName::new).map(CaptureName::absolute)
     }
 }
 

@@ -31,8 +31,9 @@ extern "C" fn main(_count: c_int, _arguments: *const *const c_char) -> c_int {
 
 fn dispatch() -> Result<(), Failure> {
     match Arguments::try_parse().map_err(usage::explain)?.command {
-        Command::Run { flags, program } => {
+        Command::Run { mut flags, program } => {
             manage::check_can_run(&flags.settings()?)?;
+            flags.begin_run()?;
             Err(run::exec(&Environment::prepare(&flags)?, &program))
         }
         Command::Env { flags, format } => {
@@ -40,8 +41,9 @@ fn dispatch() -> Result<(), Failure> {
             flags.settings()?;
             env::print(&Environment::prepare(&flags)?, format)
         }
-        Command::Demo { flags, call } => {
+        Command::Demo { mut flags, call } => {
             manage::check_can_run(&flags.settings()?)?;
+            flags.begin_run()?;
             demo::run(&flags, call)
         }
         Command::Status { flags, json } => manage::show_status(&flags.settings()?, json),
@@ -49,6 +51,9 @@ fn dispatch() -> Result<(), Failure> {
         Command::Down { flags } => manage::let_go(&flags.settings()?),
         Command::Port { flags, command } => manage::change_port(&flags.settings()?, command),
         Command::Device { flags, command } => manage::change_device(&flags.settings()?, command),
+        Command::Fault { flags, pid, words } => {
+            manage::change_faults(&flags.settings()?, pid, &[flags.fault_words(), &words].concat())
+        }
         Command::Agent { fabric } => agent::serve(fabric),
     }
 }

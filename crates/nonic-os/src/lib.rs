@@ -31,6 +31,7 @@ pub mod spawn;
 pub mod stand_in;
 pub mod stream;
 pub mod sync;
+pub mod tray;
 pub mod udp;
 pub mod uninherited;
 pub mod vitals;
@@ -71,6 +72,10 @@ fn await_ready(descriptor: &impl AsFd, flags: PollFlags, timeout: Duration) -> b
     let timeout = timeout.try_into().ok();
     let poll = || rustix::event::poll(&mut [PollFd::new(descriptor, flags)], timeout.as_ref());
     rustix::io::retry_on_intr(poll).is_ok_and(|ready| ready > 0)
+}
+
+pub fn is_writable_folder(path: &std::path::Path) -> bool {
+    rustix::fs::access(path.join("."), rustix::fs::Access::WRITE_OK).is_ok()
 }
 
 /// Eight bytes from the kernel's generator.

@@ -21,6 +21,10 @@ pub struct Vitals {
     pub guests: Guests,
     /// The agent counts the changes to multicast groups here, so that a sender need not ask each time.
     pub groups_revision: Padded<AtomicU64>,
+    /// Nonzero while the process writes to its capture, so that the agent can mend what a death leaves.
+    pub unfinished_capture: AtomicU64,
+    /// The agent makes this nonzero while the process has a capture, or a fault that acts on packets.
+    pub wants_packets: AtomicU32,
     pub port_meters: [Meter; PORT_METERS],
     /// How many of those below have ever been used, so that a reader need not touch the rest.
     pub qp_meters_used: AtomicU32,

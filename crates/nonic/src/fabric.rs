@@ -7,7 +7,7 @@ use nonic_agent::{Calls, console};
 use nonic_proto::subnet::{Edit, Layout, PortId};
 
 use crate::error::Result;
-use crate::settings::Settings;
+use crate::settings::{FaultSpec, Settings};
 
 pub struct Survey {
     pub is_running: bool,
@@ -25,9 +25,10 @@ impl Survey {
     }
 }
 
-/// Refuses a topology that no fabric could have. It does not look at the host.
+/// Refuses a topology that no fabric could have, and faults that its link cannot. It does not look at the host.
 pub fn check_possible(settings: &Settings) -> Result<()> {
     let blueprint = settings.blueprint();
+    settings.check_faults()?;
     Ok(blueprint.wish.check_possible(blueprint.layer)?)
 }
 
@@ -88,6 +89,21 @@ impl Console {
         self.0.order(Order::Edit(edit))?;
         self.0.settle();
         Ok(())
+    }
+
+    /// Those of one program, or else of all that are on the fabric or come to it. They are in force when
+    /// this returns.
+    pub fn set_faults(&self, program: Option<&Program>, faults: FaultSpec) -> Result<()> {
+        self.0.order(Order::SetFaults(program.map(|program| program.id), faults.0))?;
+        self.0.settle();
+        Ok(())
+    }
+
+    pub fn faults(&self, program: Option<&Program>) -> Result<FaultSpec> {
+        match self.0.order(Order::ShowFaults(program.map(|program| program.id)))? {
+            Reply::Faults(faults) => Ok(FaultSpec(faults)),
+            _ => Err(Refusal::AgentLost.into()),
+        }
     }
 
     /// Returns how many programs keep the fabric running all the same.

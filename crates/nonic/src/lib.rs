@@ -50,6 +50,7 @@ mod node;
 #[doc(hidden)]
 pub mod settings;
 mod strict;
+mod tap;
 mod verbs;
 mod wire;
 

@@ -98,10 +98,12 @@ impl Group {
 
     /// A datagram that cannot be sent counts as lost.
     pub fn send(&self, peer: IpAddr, packet: &Packet, payload: &[u8]) {
-        let mut datagram = nonic_wire::encode(&self.envelope_to(peer), packet, payload);
+        self.send_datagram(peer, &mut nonic_wire::encode(&self.envelope_to(peer), packet, payload));
+    }
+
+    pub fn send_datagram(&self, peer: IpAddr, datagram: &mut [u8]) {
         // The first try may only report that an earlier datagram has bounced.
-        _ = (0..2)
-            .any(|_| self.sender.send_one((peer, UDP_PORT).into(), Marks::default(), &mut datagram).is_ok());
+        _ = (0..2).any(|_| self.sender.send_one((peer, UDP_PORT).into(), Marks::default(), datagram).is_ok());
     }
 
     pub fn envelope_to(&self, destination: IpAddr) -> Envelope {

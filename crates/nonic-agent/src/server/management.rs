@@ -23,7 +23,10 @@ impl Agent {
         match self.subnet.admit(&blueprint) {
             Ok(()) if is_running => self.subnet.follow_host(),
             Err(conflict) if self.is_occupied() => return Err(conflict),
-            _ => (self.subnet, self.alias) = (Subnet::new(blueprint, self.fabric.guid())?, None),
+            _ => {
+                (self.subnet, self.alias) = (Subnet::new(blueprint, self.fabric.guid())?, None);
+                self.connections.taps.fabric = Default::default();
+            }
         }
         self.alias = self.alias.take().or_else(|| self.listen_by_alias());
         self.publish_layout();
@@ -48,7 +51,7 @@ impl Agent {
         self.subnet.is_kept_up || self.members.len() > 0
     }
 
-    fn check_running(&mut self) -> Result<(), Refusal> {
+    pub(super) fn check_running(&mut self) -> Result<(), Refusal> {
         if self.is_running() { Ok(()) } else { Err(Refusal::NotRunning) }
     }
 

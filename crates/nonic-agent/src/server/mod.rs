@@ -1,6 +1,7 @@
 //! The agent's loop: who connects, what they ask, and when they have gone.
 
 mod connections;
+mod faulting;
 mod group;
 mod management;
 mod members;
@@ -10,11 +11,13 @@ mod ports;
 mod requests;
 mod session;
 mod subnet;
+mod taps;
 mod wards;
 mod xrc;
 
 use std::collections::HashMap;
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use nonic_os::Errno;
@@ -122,7 +125,8 @@ impl Agent {
             || !self.wards.is_empty()
             || self.subnet.is_kept_up
         {
-            let timeout = ROUND.try_into().ok();
+            let delayed = self.connections.taps.poll_timeout();
+            let timeout = delayed.map_or(ROUND, |due| ROUND.min(due - Instant::now())).try_into().ok();
             rustix::io::retry_on_intr(|| {
                 epoll::wait(&self.epoll, spare_capacity(&mut ready), timeout.as_ref())
             })?;
@@ -188,7 +192,7 @@ impl Agent {
             }
         }
         let outcome = match session.calls().receive() {
-            Ok((message, _)) if session.has_greeted() => self.answer(process, &message),
+            Ok((message, carried)) if session.has_greeted() => self.answer(process, &message, carried),
             Ok((message, arena)) => self.greet(process, &message, arena),
             Err(Errno::AGAIN) => Ok(()),
             Err(errno) => Err(errno),
@@ -251,6 +255,7 @@ impl Agent {
         self.members.expire(now);
         self.wards.expire(now);
         self.connections.expire(now);
+        self.connections.taps.expire(now);
         self.network.close_if_unused(self.connections.awaits_other_hosts(), now);
     }
 
@@ -266,6 +271,7 @@ impl Agent {
         let (now, session) = (Instant::now(), self.sessions.remove(&process));
         let Some(vitals) = self.members.vitals(process) else { return };
         self.subnet.keep_counts_of(vitals);
+        self.connections.taps.dismiss(process, vitals.unfinished_capture.load(Relaxed), now);
         self.last_leaver = session.and_then(|session| Pid::from_raw(session.pid()?));
         if self.multicast.dismiss(process, self.subnet.layout()) {
             self.members.outdate_groups();
@@ -278,7 +284,7 @@ impl Agent {
     }
 
     fn deliver(&mut self) {
-        self.network.post(&mut self.connections);
+        self.network.post(&mut self.connections, Instant::now());
         while let Some(peer) = self.network.poll_suspect() {
             self.sessions
                 .values_mut()

@@ -10,13 +10,15 @@ use nonic_os::udp::{self, Datagram, Inbox};
 use nonic_proto::cm::TIME_WAIT;
 use nonic_proto::subnet::Port;
 use nonic_proto::transport::{Discard, Drops, Packet, SuspectPeers};
-use nonic_wire::{Envelope, UDP_PORT, cm};
+use nonic_wire::{Envelope, UDP_PORT, cm, frames};
 use rustix::event::epoll::{self, EventData, EventFlags};
 
 use super::NETWORK;
 use super::connections::{Connections, Route};
 use super::group::{Group, failure};
 use super::members::{Members, Owners};
+use super::taps::Post;
+use crate::capture::Direction;
 use crate::messages::{Misdirected, ProcessId, Refusal};
 
 /// Parked descriptors count against their user's `ulimit -n`, in all of that user's programs.
@@ -84,7 +86,8 @@ impl Network {
             if group.unseat(process) {
                 self.last_departure = Some(now);
                 _ = group.steer(members.owners());
-                let is_due = |peer: IpAddr| peer.is_ipv4() == group.address.is_ipv4();
+                let is_due =
+                    |peer: IpAddr| !peer.is_unspecified() && peer.is_ipv4() == group.address.is_ipv4();
                 let owed =
                     members.last_words(process).filter(|word| word.owes_ack && is_due(word.peer_address));
                 owed.for_each(|word| group.send(word.peer_address, &word.ack(), &[]));
@@ -137,8 +140,8 @@ impl Network {
         }
     }
 
-    pub fn post(&self, connections: &mut Connections) {
-        while let Some((route, letter)) = connections.poll_letter() {
+    pub fn post(&self, connections: &mut Connections, now: Instant) {
+        while let Some((Post { route, letter, sender }, fate)) = connections.poll_letter(now) {
             let (packet, payload) = cm::encode(&letter);
             let port = connections.layout().first_port();
             let packet = Packet { pkey: route.pkey, ..packet };
@@ -147,7 +150,16 @@ impl Network {
                 .groups
                 .iter()
                 .filter(|group| group.address == route.local && (port.is_removed || group.is_open_on(port)));
-            groups.for_each(|group| group.send(route.peer, &packet, &payload));
+            for group in groups {
+                let envelope = group.envelope_to(route.peer);
+                let mut datagram = nonic_wire::encode(&envelope, &packet, &payload);
+                nonic_wire::suffer(&envelope, &mut datagram, fate);
+                connections
+                    .record(sender, Direction::Out, fate, || frames::over_udp(&envelope, (0, 0), &datagram));
+                if !fate.is_lost() {
+                    group.send_datagram(route.peer, &mut datagram);
+                }
+            }
         }
     }
 
@@ -178,7 +190,7 @@ fn handle(
     let envelope = Envelope { source: datagram.source, destination: group.address };
     let (packet, payload) = nonic_wire::decode(&envelope, datagram.nth, datagram.bytes)?;
     let pkey = connections.layout().first_port().pkey_for(packet.pkey).ok_or(Discard::BadPKey)?;
-    let route = Route { local: group.address, peer: datagram.source.ip(), pkey };
+    let route = Route { local: group.address, peer: datagram.source.ip(), pkey, here: None };
     if packet.names_srq() {
         misdirected.push(Misdirected { target: packet.destination, source: route.peer, psn: packet.psn });
         return Err(Discard::NoSuchQp);
@@ -190,12 +202,12 @@ fn handle(
     }
     let largest_mtu =
         || nonic_wire::largest_mtu(udp::path_mtu(route.local, (route.peer, UDP_PORT).into()).ok()?);
-    connections.handle_letter(
-        route,
-        cm::decode(&packet, payload).ok_or(Discard::Malformed)?,
-        largest_mtu,
-        now,
-    )
+    let (letter, marks) = (cm::decode(&packet, payload).ok_or(Discard::Malformed)?, datagram.marks);
+    let frame = || frames::over_udp(&envelope, (marks.traffic_class, marks.hop_limit), datagram.bytes);
+    if !connections.admits(route, &letter, frame) {
+        return Ok(());
+    }
+    connections.handle_letter(route, letter, largest_mtu, now)
 }
 
 fn open_parking() -> Result<(Socket, Socket), Errno> {

@@ -1,5 +1,6 @@
 //! Answering a process's requests.
 
+use std::os::fd::OwnedFd;
 use std::time::Instant;
 
 use nonic_os::Errno;
@@ -9,9 +10,14 @@ use crate::messages::{self, Order, ProcessId, Refusal, Reply, Request};
 use crate::xrc;
 
 impl Agent {
-    pub(super) fn answer(&mut self, process: ProcessId, request: &[u8]) -> Result<(), Errno> {
+    pub(super) fn answer(
+        &mut self,
+        process: ProcessId,
+        request: &[u8],
+        carried: Option<OwnedFd>,
+    ) -> Result<(), Errno> {
         let request = messages::decode(request)?;
-        let reply = self.perform(process, Request::clone(&request));
+        let reply = self.perform(process, Request::clone(&request), carried);
         // A user who has been told that a call is done expects its effects to be on their way.
         self.deliver();
         let descriptor = match (&reply, request) {
@@ -24,7 +30,12 @@ impl Agent {
         self.sessions.get(&process).ok_or(Errno::SRCH)?.calls().send(&messages::encode(&reply), descriptor)
     }
 
-    fn perform(&mut self, process: ProcessId, request: Request) -> Result<Reply, Refusal> {
+    fn perform(
+        &mut self,
+        process: ProcessId,
+        request: Request,
+        carried: Option<OwnedFd>,
+    ) -> Result<Reply, Refusal> {
         let (now, connections) = (Instant::now(), &mut self.connections);
         match request {
             Request::Manage(order) => self.obey(order),
@@ -51,6 +62,9 @@ impl Agent {
             Request::Connect { end, path, offer } => {
                 connections.connect((process, end), path, offer, now).map(Reply::Phase)
             }
+            Request::ConnectInVain { end, transport, rebuff } => {
+                connections.connect_in_vain((process, end), transport, rebuff, now).map(Reply::Phase)
+            }
             Request::Command { end, command } => {
                 connections.command((process, end), command, now).map(Reply::Phase)
             }
@@ -71,6 +85,7 @@ impl Agent {
                 Ok(Reply::Done)
             }
             Request::Xrc(request) => self.xrc.perform(process, request),
+            Request::Tap(faults) => Ok(self.tap(process, faults, carried)),
         }
     }
 
@@ -81,6 +96,8 @@ impl Agent {
             Order::Edit(edit) => self.edit(edit),
             Order::KeepUp(blueprint) => self.keep_up(blueprint),
             Order::LetGo => self.let_go(),
+            Order::SetFaults(program, faults) => self.set_faults(program, faults),
+            Order::ShowFaults(program) => self.show_faults(program),
             Order::CountLagging => {
                 let now = Instant::now();
                 Ok(Reply::Count(

@@ -86,13 +86,15 @@ fn status_of(status: Status) -> u32 {
         Status::Success => DAT_DTO_SUCCESS,
         Status::Flushed => DAT_DTO_ERR_FLUSHED,
         Status::LocalLength => DAT_DTO_ERR_LOCAL_LENGTH,
-        Status::LocalQpOperation => DAT_DTO_ERR_LOCAL_EP,
+        Status::LocalQpOperation | Status::Fatal | Status::General => DAT_DTO_ERR_LOCAL_EP,
         Status::LocalProtection | Status::LocalAccess => DAT_DTO_ERR_LOCAL_PROTECTION,
         Status::WindowBind => DAT_RMR_OPERATION_FAILED,
         Status::BadResponse => DAT_DTO_ERR_BAD_RESPONSE,
         Status::RemoteAccess => DAT_DTO_ERR_REMOTE_ACCESS,
-        Status::RemoteInvalidRequest | Status::RemoteOperation => DAT_DTO_ERR_REMOTE_RESPONDER,
-        Status::RetryExceeded => DAT_DTO_ERR_TRANSPORT,
+        Status::RemoteInvalidRequest | Status::RemoteOperation | Status::RemoteAbort => {
+            DAT_DTO_ERR_REMOTE_RESPONDER
+        }
+        Status::RetryExceeded | Status::ResponseTimeout => DAT_DTO_ERR_TRANSPORT,
         Status::RnrRetryExceeded => DAT_DTO_ERR_RECEIVER_NOT_READY,
     }
 }

@@ -110,6 +110,10 @@ pub fn open(device: *mut ibv_device) -> Result<Arc<Device>, Errno> {
     let any = opened.values().find_map(Weak::upgrade);
     let any = any.map_or_else(|| Device::open(&listed.settings).map_err(complain_of), Ok)?;
     let device = any.sibling(index)?;
+    if listed.settings.faults.is_some() {
+        // The process stays on the fabric, so that closing the device does not begin the faults' counts again.
+        std::mem::forget(device.clone());
+    }
     opened.insert(index, Arc::downgrade(&device));
     Ok(device)
 }

@@ -1,5 +1,6 @@
 //! The commands that look at a running fabric, or change it.
 
+mod faults;
 mod names;
 mod status;
 mod values;
@@ -11,6 +12,7 @@ use nonic::raw::fabric::{self, Console};
 use nonic::raw::{Edit, Errno, Error, Layout, Lid, SubnetId};
 use nonic::settings::{Net, Number, Settings};
 
+pub use self::faults::change_faults;
 pub use self::status::show_status;
 use self::values::PKeys;
 use crate::failure::Failure;

@@ -7,6 +7,7 @@ mod cache;
 mod demo;
 mod env;
 mod fabric;
+mod faults;
 mod lifetime;
 mod mistakes;
 mod ports;

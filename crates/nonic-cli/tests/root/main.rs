@@ -4,6 +4,7 @@
 mod support;
 
 mod cache;
+mod captures;
 mod following;
 mod hosts;
 mod isolation;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::dispatcher::Dispatcher;
 use super::error::{Error, ErrorKind, Refused, Result};
-use super::options::DeviceOptions;
+use super::options::{DeviceOptions, parse};
 use super::subnet::{Port, Subnet};
 use super::{Id, Safe, debug_by};
 use crate::raw::dispatch::Hub;
@@ -68,6 +68,21 @@ impl Device {
     /// The whole fabric as it is now, for look-ups.
     pub fn subnet(&self) -> Result<Subnet> {
         Ok(Subnet::new(self.raw().layout()?))
+    }
+
+    /// The faults that it has, as a specification. It names the seed, if anything is left to chance.
+    pub fn faults(&self) -> Result<String> {
+        Ok(self.raw().faults()?.to_string())
+    }
+
+    /// Replaces its faults, as `nonic fault --pid` does, and begins their counts again. `"off"` ends them.
+    pub fn set_faults(&self, specification: &str) -> Result<()> {
+        Ok(self.raw().set_faults(parse(specification)?)?)
+    }
+
+    /// Replaces the faults of every program on its fabric, as `nonic fault` does.
+    pub fn set_fabric_faults(&self, specification: &str) -> Result<()> {
+        Ok(self.raw().set_fabric_faults(parse(specification)?)?)
     }
 
     /// The protection domain that connections are in, unless their options name another.

@@ -1,12 +1,13 @@
 //! Choosing a fabric and a device.
 
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use super::device::Device;
 use super::error::{Error, Result};
 use super::launch;
 use crate::raw::{self, DeviceIndex};
-use crate::settings::{self, BadValue, BadVariable, Number, Settings, Switch, variable};
+use crate::settings::{self, BadValue, BadVariable, CaptureName, Number, Settings, Switch, variable};
 
 /// What kind of device a fabric has. Programs that choose different kinds are on different fabrics.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -41,6 +42,8 @@ pub struct DeviceOptions {
     device: Option<u8>,
     no_ptracer: Option<bool>,
     quiet: Option<bool>,
+    faults: Option<String>,
+    capture: Option<PathBuf>,
 }
 
 impl DeviceOptions {
@@ -105,9 +108,31 @@ impl DeviceOptions {
         Self { quiet: Some(quiet), ..self }
     }
 
+    /// Gives the device faults, written as for `nonic run --fault`. The default is what `NONIC_FAULT`
+    /// says, or else what the fabric has been given. Each opened device counts for itself.
+    ///
+    /// ```
+    /// let device = nonic::DeviceOptions::private().faults("fail=ibv_reg_mr@2").open()?;
+    /// assert!(device.domain().region(4096, nonic::Access::READ).is_ok());
+    /// assert!(device.domain().region(4096, nonic::Access::READ).is_err());
+    /// # Ok::<(), nonic::Error>(())
+    /// ```
+    pub fn faults(self, specification: impl Into<String>) -> Self {
+        Self { faults: Some(specification.into()), ..self }
+    }
+
+    /// Records the device's packets in a pcapng file, as `nonic run --pcap` does. The file is emptied
+    /// first, unless another open device is writing to it.
+    pub fn capture(self, path: impl Into<PathBuf>) -> Self {
+        Self { capture: Some(path.into()), ..self }
+    }
+
     /// Joins the fabric, starting it if need be, and opens the device.
     pub fn open(&self) -> Result<Device> {
         let settings = self.settings()?;
+        if self.capture.is_some() {
+            settings.begin_capture()?;
+        }
         let first = launch::open_device(&settings, self.private_name.is_some())?;
         let chosen = self.device.map_or(Ok(first.clone()), |index| first.sibling(DeviceIndex(index)));
         Device::new(&chosen.map_err(|error| Error::invalid(error.into_cause()))?, settings.fabric.to_string())
@@ -134,6 +159,8 @@ impl DeviceOptions {
             Some(Link::Roce) => settings::Link::Roce,
             Some(Link::Iwarp) => settings::Link::Iwarp,
         };
+        settings.faults = self.faults.as_deref().map(parse).transpose()?.or(settings.faults);
+        settings.capture = self.capture.as_ref().map_or(settings.capture, CaptureName::new);
         settings.devices = self.devices.map(Number).or(settings.devices);
         settings.ports = self.ports.map(Number).or(settings.ports);
         Ok(settings)
@@ -151,6 +178,6 @@ fn process_settings() -> Result<Settings, BadVariable> {
     })
 }
 
-fn parse<T: FromStr<Err = BadValue>>(text: &str) -> Result<T> {
+pub(super) fn parse<T: FromStr<Err = BadValue>>(text: &str) -> Result<T> {
     text.parse().map_err(|error: BadValue| Error::invalid(error.to_string()))
 }

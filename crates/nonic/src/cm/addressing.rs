@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use nonic_agent::messages::{Binding, Request, WirePath};
 use nonic_os::Errno;
 use nonic_proto::cm::Ece;
+use nonic_proto::fault::Call;
 use nonic_proto::subnet::{Layout, Passage, Port};
 use nonic_proto::{AckTimeout, Gid, Lid, Mtu};
 
@@ -83,7 +84,7 @@ impl Id {
     }
 
     pub fn bind(&self, address: SocketAddr) -> Result<()> {
-        self.bind_locked(&mut *self.lock()?, address, None)
+        self.bind_locked(&mut *self.lock_for(Call::BindAddr)?, address, None)
     }
 
     fn bind_locked(
@@ -123,7 +124,7 @@ impl Id {
     }
 
     pub fn listen(&self) -> Result<()> {
-        let mut state = self.lock()?;
+        let mut state = self.lock_for(Call::Listen)?;
         if state.stage == Stage::Idle {
             self.bind_locked(&mut state, (Ipv4Addr::UNSPECIFIED, 0).into(), None)?;
         }
@@ -145,7 +146,7 @@ impl Id {
 
     /// The outcome is an event. A wildcard destination means this host.
     pub fn resolve_address(&self, source: Option<SocketAddr>, mut destination: SocketAddr) -> Result<()> {
-        let mut state = self.lock()?;
+        let mut state = self.lock_for(Call::ResolveAddr)?;
         let (wildcard, loopback): (IpAddr, IpAddr) = match destination {
             SocketAddr::V4(_) => (Ipv4Addr::UNSPECIFIED.into(), Ipv4Addr::LOCALHOST.into()),
             SocketAddr::V6(_) => (Ipv6Addr::UNSPECIFIED.into(), Ipv6Addr::LOCALHOST.into()),
@@ -213,7 +214,7 @@ impl Id {
 
     /// The outcome is an event.
     pub fn resolve_route(&self) -> Result<()> {
-        let mut state = self.lock()?;
+        let mut state = self.lock_for(Call::ResolveRoute)?;
         require(
             state.stage == Stage::AddressResolved,
             "the ID has no address to find a route to, or has a route",

@@ -76,6 +76,8 @@ pub struct State {
     pub failure: Option<Explanation>,
     /// Why its stream has ended.
     pub ending: Option<Ending>,
+    /// The fault that has doomed its connection.
+    pub injected: Option<nonic_proto::fault::Rule>,
     outlet: Outlet,
 }
 
@@ -184,6 +186,7 @@ impl State {
             knows_end: false,
             failure: None,
             ending: None,
+            injected: None,
             outlet: Outlet::Unclaimed(Vec::new()),
         })
     }

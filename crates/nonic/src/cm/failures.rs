@@ -60,7 +60,11 @@ impl End {
         if let Some(ending) = state.ending {
             return self.explain(state, "UNREACHABLE", ending);
         }
+        let is_joined = state.passage.is_some_and(|way| self.node.layout().connects(way.from, way.to));
         let why = match silence {
+            _ if state.wire.is_none() && is_joined => {
+                "no answer came. Possible causes: a port was down, or one end has a fault that loses packets"
+            }
             _ if state.wire.is_none() => "one of the two ports is down, or has left the other's subnet",
             Silence::NoHost => {
                 "the network says that the host cannot be reached. Possible causes: it is down, or a firewall refuses UDP port 4791"
@@ -73,6 +77,7 @@ impl End {
     }
 
     fn explain_in(&self, voice: Voice, state: &mut State, event: &str, why: impl std::fmt::Display) {
+        let why = state.injected.map_or_else(|| why.to_string(), |rule| rule.blame());
         let subject = match state.remote {
             Some(peer) if state.stage == Stage::AddressResolved => format!("the route to {}", peer.ip()),
             Some(peer) => format!("the connection with {peer}"),

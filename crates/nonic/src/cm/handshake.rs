@@ -5,6 +5,7 @@ use std::sync::Arc;
 use nonic_agent::messages::{Refusal, Request};
 use nonic_os::Errno;
 use nonic_proto::cm::{Command, Ece, Offer, Phase, PrivateData, RejectReason, Rejection};
+use nonic_proto::fault::Call;
 use nonic_proto::{RetryCount, RnrRetry};
 
 use super::end::{End, Stage, State};
@@ -19,7 +20,7 @@ use crate::verbs::qp::attributes::State as QpState;
 impl Id {
     /// The outcome is an event.
     pub fn connect(&self, parameters: &Parameters) -> Result<()> {
-        let (end, mut state) = (&self.end, self.lock()?);
+        let (end, mut state) = (&self.end, self.lock_for(Call::Connect)?);
         let path = state.path().filter(|_| state.stage == Stage::RouteResolved);
         let path =
             path.ok_or_else(|| Error::invalid("the ID has no resolved route, or has already connected"))?;
@@ -28,20 +29,31 @@ impl Id {
         end.join_qp(&mut state, &offer)?;
         state.adopt(&offer);
         state.retry_count = offer.retry_count;
-        let sent = match &end.node.iwarp {
-            Some(iwarp) => {
+        let rebuff = end.node.tap.rebuff();
+        state.injected = rebuff.map(|(_, rule)| rule);
+        let sent = match (&end.node.iwarp, rebuff) {
+            (Some(iwarp), None) => {
                 let (way, revision) = ((path, state.has_any_port), iwarp.revision(state.options.leniency));
                 iwarp.manage(|manager| manager.connect(end.id, way, offer, revision, &end.node.layout()));
                 Ok(())
             }
-            None => end.node.agent.call(&Request::Connect { end: end.id, path, offer }).map(drop),
+            (Some(iwarp), Some((rebuff, _))) => {
+                iwarp.manage(|manager| manager.connect_in_vain(end.id, rebuff, &end.node.layout()));
+                Ok(())
+            }
+            (None, None) => end.node.agent.call(&Request::Connect { end: end.id, path, offer }).map(drop),
+            (None, Some((rebuff, _))) => end
+                .node
+                .agent
+                .call(&Request::ConnectInVain { end: end.id, transport: offer.transport, rebuff })
+                .map(drop),
         };
         end.enter(&mut state, if sent.is_ok() { Phase::Opening } else { Phase::Closed }, |_| {});
         sent.map_err(Error::from)
     }
 
     pub fn accept(&self, parameters: &Parameters) -> Result<()> {
-        let (end, mut state) = (&self.end, self.lock()?);
+        let (end, mut state) = (&self.end, self.lock_for(Call::Accept)?);
         require(state.stage == Stage::Requested, "the ID has no request to accept")?;
         // On Linux this is found only in sending the reply, and a reply that fails rejects.
         let fits = state.check_fits(&parameters.private_data, PrivateData::Reply);
@@ -109,7 +121,7 @@ impl Id {
 
     /// Flushes the QP. Each end gets one DISCONNECTED event, whoever disconnects first.
     pub fn disconnect(&self) -> Result<()> {
-        let (end, mut state) = (&self.end, self.lock()?);
+        let (end, mut state) = (&self.end, self.lock_for(Call::Disconnect)?);
         // Programs that tidy up disconnect every ID, and Linux lets a listener go on.
         if state.stage == Stage::Listening {
             return Ok(());

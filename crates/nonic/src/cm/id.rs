@@ -5,6 +5,7 @@ use std::sync::Arc;
 use nonic_os::sync::MutexGuard;
 use nonic_proto::Transport;
 use nonic_proto::cm::PortSpace;
+use nonic_proto::fault::Call;
 
 use super::end::{End, State};
 use super::event::{Channel, EventKind, News};
@@ -29,6 +30,7 @@ impl Id {
     ) -> Result<Self> {
         let node = device.node();
         node.check_not_inherited()?;
+        node.tap.check(Call::CreateId)?;
         let end = End::new(node, Arc::downgrade(device), node.ends.new_id(), State::new(space, transport)?);
         end.lock().direct_events(&end, channel, cookie);
         Ok(Self { end, device: device.clone() })
@@ -55,6 +57,11 @@ impl Id {
     pub fn post(&self, code: u32, status: i32, argument: u64) -> Result<()> {
         self.lock()?.tell(&self.end, News::Plain(EventKind::Posted { code, status, argument }));
         Ok(())
+    }
+
+    /// Locks it for a call that a fault may fail.
+    pub(super) fn lock_for(&self, call: Call) -> Result<MutexGuard<'_, State>> {
+        self.lock().and_then(|state| self.device.node().tap.check(call).map(|()| state))
     }
 
     pub(super) fn lock(&self) -> Result<MutexGuard<'_, State>> {

@@ -16,8 +16,6 @@ use crate::verbs::qp::{Author, QpCore};
 /// The Q_Key of every datagram service.
 pub const DATAGRAM_QKEY: QKey = QKey(0x0123_4567);
 
-/// 134 ms.
-const HOST_ACK_TIMEOUT: AckTimeout = AckTimeout::new(15).unwrap();
 /// 537 ms, as on Linux.
 pub(super) const WIRE_ACK_TIMEOUT: AckTimeout = AckTimeout::new(17).unwrap();
 
@@ -138,7 +136,7 @@ impl State {
     }
 
     pub(super) fn ack_timeout(&self) -> AckTimeout {
-        self.options.ack_timeout.unwrap_or(self.wire.map_or(HOST_ACK_TIMEOUT, |wire| wire.ack_timeout))
+        self.options.ack_timeout.unwrap_or(self.wire.map_or(AckTimeout::ON_ONE_HOST, |wire| wire.ack_timeout))
     }
 
     /// A peer gets no rights until there is a connection to give them.

@@ -93,6 +93,10 @@ pub fn status(status: Status) -> &'static str {
         Status::RemoteOperation => "REM_OP_ERR",
         Status::RetryExceeded => "RETRY_EXC_ERR",
         Status::RnrRetryExceeded => "RNR_RETRY_EXC_ERR",
+        Status::RemoteAbort => "REM_ABORT_ERR",
+        Status::Fatal => "FATAL_ERR",
+        Status::ResponseTimeout => "RESP_TIMEOUT_ERR",
+        Status::General => "GENERAL_ERR",
     }
 }
 

@@ -8,6 +8,7 @@ use nonic_os::mailbox::Mailbox;
 use nonic_os::published::{Published, WORDS};
 use nonic_os::segment::{self, Segment, Shared};
 use nonic_os::sharing;
+use nonic_os::tray::Tray;
 use nonic_os::vitals::Vitals;
 use nonic_os::wake::{Address, Switchboard, Watch};
 use nonic_proto::subnet::Passage;
@@ -23,12 +24,13 @@ use crate::verbs::key_table::{Access, KeyTable};
 use crate::verbs::qp::QpSerial;
 use crate::verbs::qp::intake::{Intake, Life};
 
-/// The tables at the front of the arena. The lanes follow. Only pages that are used take memory.
+/// The tables at the front of the arena. The tray's places and the lanes follow. Only pages that are used take memory.
 #[repr(C)]
 pub struct Arena {
     pub vitals: Vitals,
     pub switchboard: Switchboard,
     pub mailbox: Mailbox,
+    pub tray: Tray,
     watches: [Watch; limits::CQS as usize],
     qps: [Published; QP_INDICES as usize],
     pub keys: KeyTable,

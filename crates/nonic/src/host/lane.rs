@@ -14,6 +14,7 @@ use nonic_proto::{Mtu, Nak, Psn, Qpn, Srqn, Transport};
 use super::Arena;
 use super::arena::{halves, pair};
 use super::peers::Peer;
+use super::tray::TRAY_BYTES;
 use crate::verbs::completion::Status;
 use crate::verbs::context::PdNumber;
 use crate::verbs::qp::intake::{Life, Sender};
@@ -29,7 +30,8 @@ pub const SIZES: [Size; 2] = [
     Size { bytes: 16 << 10, count: 1 << 17, most_slots: 32 },
 ];
 
-const FIRST_WIDE: usize = size_of::<Arena>().next_multiple_of(STEP);
+pub const FIRST_PLACE: usize = size_of::<Arena>().next_multiple_of(STEP);
+const FIRST_WIDE: usize = FIRST_PLACE + TRAY_BYTES.next_multiple_of(STEP);
 const FIRST_NARROW: usize = FIRST_WIDE + SIZES[0].bytes * SIZES[0].count as usize;
 pub const ARENA_BYTES: usize = FIRST_NARROW + SIZES[1].bytes * SIZES[1].count as usize;
 

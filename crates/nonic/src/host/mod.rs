@@ -22,6 +22,7 @@ mod pollers;
 mod receipt;
 mod silence;
 mod transmitter;
+mod tray;
 mod unheard;
 
 use std::sync::Arc;
@@ -43,7 +44,8 @@ use self::peers::{Peer, Peers};
 pub use self::poller::Poller;
 use self::pollers::Pollers;
 use self::transmitter::Transmitter;
-pub use self::unheard::why_no_way;
+pub use self::tray::{Label, Recipient};
+pub use self::unheard::{why_no_way, why_unheard};
 use crate::error::Result;
 use crate::verbs::qp::QpCore;
 use crate::verbs::qp::attributes::Attributes;
@@ -166,6 +168,21 @@ impl HostLink {
         self.inbound.take_all().for_each(|inbound| inbound.release(Release::Gone));
         self.transmitter.collect_all(rules);
         self.stop_sending(qp);
+    }
+
+    /// Whether a connected QP's sends are to go as packets.
+    pub fn wants_packets(&self, qp: &QpCore) -> bool {
+        self.transmitter.wants_packets(qp)
+    }
+
+    /// Starts no more sends. Returns whether those that it had begun are over.
+    pub fn hand_over(&mut self, rules: &mut Rules) -> bool {
+        self.transmitter.hand_over(rules)
+    }
+
+    /// Some process may have come to want packets.
+    pub fn review_lanes(&mut self, qp: &QpCore) {
+        self.transmitter.review_lanes(qp);
     }
 
     pub fn close_idle_lanes(&mut self, rules: &mut Rules) {

@@ -169,6 +169,10 @@ impl Outbound {
         Cause::at(place, self.lane.read_note())
     }
 
+    pub fn responder(&self) -> &Peer {
+        &self.responder
+    }
+
     pub fn has_dead_responder(&self) -> bool {
         !self.responder.is_alive()
     }

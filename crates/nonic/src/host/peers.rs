@@ -16,6 +16,7 @@ use nonic_proto::{Qpn, Slot};
 use super::Arena;
 use super::mapped::{PeerPages, Reach};
 use super::nameplate::{Owner, Standing};
+use super::tray::Recipient;
 use crate::error::{Error, Result};
 use crate::node::Node;
 use crate::verbs::qp::intake::Intake;
@@ -28,13 +29,17 @@ pub struct Peer {
     pub(super) pages: PeerPages,
     /// How far each size of lane has been made accessible.
     pub(super) exposed: [AtomicUsize; 2],
+    pub(super) is_tray_exposed: AtomicBool,
+    /// Its tray was full for a whole wait, and has taken nothing since.
+    pub(super) is_clogged: AtomicBool,
 }
 
 impl Peer {
     pub(super) fn new(id: ProcessId, arena: Arc<Segment<Arena>>, two_copy: bool) -> Arc<Self> {
         let answers_probe = !two_copy && arena.vitals.probe();
         let (allows_visits, pages) = (answers_probe.into(), PeerPages::new(!two_copy, answers_probe));
-        Arc::new(Self { id, arena, allows_visits, pages, exposed: Default::default() })
+        let (exposed, is_tray_exposed, is_clogged) = Default::default();
+        Arc::new(Self { id, arena, allows_visits, pages, exposed, is_tray_exposed, is_clogged })
     }
 
     #[inline]
@@ -64,6 +69,10 @@ pub struct Target {
 }
 
 impl Target {
+    pub fn recipient(&self) -> Recipient {
+        Recipient { peer: self.peer.clone(), number: self.qpn, index: self.index }
+    }
+
     /// What the QP lets in, if it exists and receives.
     #[inline]
     pub fn intake(&self) -> Option<Intake> {

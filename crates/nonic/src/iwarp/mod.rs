@@ -12,6 +12,7 @@ mod manager;
 mod outbox;
 mod progress;
 mod scratch;
+mod transcript;
 
 use std::sync::Arc;
 
@@ -118,7 +119,7 @@ impl Farewell {
         let is_done =
             self.conduit.send_some(&mut self.last_bytes).map_or(true, |()| self.last_bytes.is_empty());
         if is_done {
-            self.conduit.socket().finish();
+            self.conduit.finish();
         }
         is_done
     }

@@ -6,10 +6,12 @@
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::time::Duration;
 
 use arrayvec::ArrayVec;
 use nonic_os::Errno;
 use nonic_os::span::{MAX_SPANS, Span, Spans};
+use nonic_proto::fault::Fate;
 use nonic_proto::iwarp::{Body, Source, Transmit};
 use nonic_proto::transport::Target;
 use nonic_proto::{Message, Operation, Remote};
@@ -120,6 +122,21 @@ impl Outbox {
             ends_request,
         });
         (self.staged, self.bytes) = (self.staged + staged, self.bytes + length);
+    }
+
+    /// Gives each frame of a new batch the fate that `judge` says, and returns how long the first is to wait.
+    #[cold]
+    pub fn meet_faults(&mut self, mut judge: impl FnMut() -> (Duration, Fate)) -> Option<Duration> {
+        let mut first_wait = None;
+        for frame in &self.frames {
+            let (wait, fate) = judge();
+            first_wait.get_or_insert(wait);
+            if let Fate::Corrupted(choice) = fate {
+                // Each frame ends in its CRC.
+                self.scratch.room()[frame.staged.end - 1] ^= 1 << (choice % 8);
+            }
+        }
+        first_wait.filter(|wait| !wait.is_zero())
     }
 
     /// Makes one system call, and returns how many bytes it took. Each request that ends in them is reported.

@@ -22,7 +22,11 @@ impl Node {
                 Notice::Subnet(subnet, notice) => self.pass_on_notice(subnet, notice),
                 Notice::TargetChanged(record, event) => self.take_target_change(&record, event),
                 Notice::TargetGone(qpn) => self.update_servers(qpn, u64::MAX, None),
-                Notice::Misdirected(request) => _ = self.answer_misdirected(request),
+                Notice::Misdirected(request) => _ = self.answer_misdirected(request, None),
+                Notice::Faults(own) => self.take_fault_change(own),
+                Notice::CaptureStopped(errno) => {
+                    self.tap.stop_capture(nonic_os::Errno::from_raw_os_error(errno))
+                }
                 Notice::Mark(mark) => self.agent.hint(&Hint::Reached(mark)),
             }
         }

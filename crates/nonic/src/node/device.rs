@@ -10,7 +10,7 @@ use nonic_proto::transport::Drops;
 use super::Node;
 use super::membership::Membership;
 use crate::error::{Error, Result};
-use crate::settings::Settings;
+use crate::settings::{FaultSpec, Settings};
 
 /// A process leaves the fabric when it has dropped all of its devices.
 pub struct Device {
@@ -84,9 +84,23 @@ impl Device {
         self.node().counters(self.port(number)?.id)
     }
 
-    /// How many packets from other hosts this process and its agent have dropped, by reason.
+    /// How many packets this process and its agent have dropped, by reason.
     pub fn drops(&self) -> Result<Drops> {
         self.node().check_not_inherited().map(|()| self.node().drops())
+    }
+
+    /// The faults that this process has on the fabric.
+    pub fn faults(&self) -> Result<FaultSpec> {
+        self.node().faults()
+    }
+
+    pub fn set_faults(&self, faults: FaultSpec) -> Result<()> {
+        self.node().set_faults(Some(self.node().id), faults)
+    }
+
+    /// Gives them to every process of the fabric, and to those that come later with none of their own.
+    pub fn set_fabric_faults(&self, faults: FaultSpec) -> Result<()> {
+        self.node().set_faults(None, faults)
     }
 
     /// A removed device's objects can still be polled and destroyed.

@@ -16,6 +16,7 @@ use crate::host::{Arena, Host};
 use crate::iwarp::Iwarp;
 use crate::limits;
 use crate::settings::Settings;
+use crate::tap::Tap;
 use crate::verbs::keys::Keys;
 use crate::verbs::memory::Sharing;
 use crate::wire::Wire;
@@ -47,6 +48,7 @@ impl Membership {
             settings.agent.as_deref(),
         )?;
         let (port, mappings) = (layout.first_port(), Arc::new(Mappings::open()));
+        let (tap, faults) = Tap::open(settings, &client)?;
         let node = Arc::new(Node {
             origin: Origin::here(),
             id: process,
@@ -54,6 +56,10 @@ impl Membership {
             wire: (port.is_on_network && !port.is_iwarp()).then(|| Wire::open(&client, port)).transpose()?,
             iwarp: port.is_iwarp().then(|| Iwarp::new(settings)).transpose()?,
             agent: client,
+            roads: Default::default(),
+            parted: Default::default(),
+            tray_desk: Default::default(),
+            tap,
             subnet: Subnet::new(layout),
             subscriptions: Default::default(),
             groups: Default::default(),
@@ -72,6 +78,7 @@ impl Membership {
             srqs: Ids::new(limits::SRQS, "SRQs"),
             address_handles: Ids::new(limits::ADDRESS_HANDLES, "address handles"),
         });
+        node.adopt_faults(faults);
         _ = hand_over.send(node.clone());
         let mut membership = Self { node: node.clone(), notices: Arc::new(notices), threads: vec![service] };
         if node.wire.is_some() {
@@ -126,6 +133,7 @@ impl Drop for Membership {
         self.node.iwarp.iter().for_each(Iwarp::stop_covering);
         self.notices.stop();
         threads.into_iter().for_each(|thread| _ = thread.join());
+        self.node.release_all_packets();
         self.node.agent.leave();
         self.node.ends.clear();
     }

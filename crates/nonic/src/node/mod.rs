@@ -31,14 +31,15 @@ use crate::error::{Error, Result};
 use crate::host::{Arena, Host};
 use crate::iwarp::Iwarp;
 use crate::strict::Audit;
+use crate::tap::Tap;
 use crate::verbs::keys::Keys;
 use crate::verbs::memory::Sharing;
 use crate::verbs::multicast::Groups;
 use crate::verbs::pass::Gates;
 use crate::verbs::xrc::Xrc;
-use crate::wire::Wire;
+use crate::wire::{Parted, Roads, TrayDesk, Wire};
 
-/// Locks are taken in this order: a CM ID, a QP's attachments, the offers or a CQ's poller or the wire's sockets, the XRC SRQs, a QP,
+/// Locks are taken in this order: a CM ID, a QP's attachments, the offers or a CQ's poller or the wire's sockets or the tray, the XRC SRQs, a QP,
 /// the book of keys, an SRQ, a CQ's entries. Nothing is locked under any other. Shared pages are moved under a
 /// region's lock, and then hold every gate.
 pub struct Node {
@@ -53,6 +54,10 @@ pub struct Node {
     pub host: Host,
     pub wire: Option<Wire>,
     pub iwarp: Option<Iwarp>,
+    pub roads: Roads,
+    pub parted: Parted,
+    pub tray_desk: TrayDesk,
+    pub tap: Tap,
     pub keys: Keys,
     pub gates: Gates,
     pub sharing: Sharing,
@@ -103,6 +108,7 @@ impl Node {
     /// Deals with every packet that has arrived, as an adapter would have by now. No QP may be locked.
     pub fn catch_up_with_wire(self: &Arc<Self>) {
         self.wire.iter().for_each(|wire| wire.catch_up(self));
+        self.catch_up_with_tray();
     }
 
     pub fn take_id(&self, kind: impl FnOnce(&Self) -> &Ids) -> Result<u32> {

@@ -46,6 +46,7 @@ impl Node {
                 return;
             }
             self.take_offers();
+            self.catch_up_with_tray();
             self.host.pollers.cover(self.arena());
             let now = Instant::now();
             if now >= next_tick {
@@ -57,9 +58,10 @@ impl Node {
                 next_round = now + ROUND;
             }
             let next_alarm = self.sound_alarms(now);
-            let has_lines = self.wire.as_ref().is_some_and(|wire| wire.roads.serve_lines());
+            let has_lines = self.roads.serve_lines();
+            let next_packet = self.serve_tap(Instant::now());
             let needs_tick = has_lines || self.host.pollers.any_leased();
-            let deadlines = next_alarm.into_iter().chain(needs_tick.then_some(next_tick));
+            let deadlines = next_alarm.into_iter().chain(next_packet).chain(needs_tick.then_some(next_tick));
             doorbell.wait(
                 heard,
                 Some(deadlines.fold(next_round, Instant::min).saturating_duration_since(Instant::now())),
@@ -72,7 +74,7 @@ impl Node {
         if self.host.peers.forget_dead() {
             self.all_qps().iter().for_each(|qp| qp.drive(QpLink::catch_up));
         }
-        self.wire.iter().for_each(|wire| wire.tidy(Instant::now()));
+        self.tidy_packet_links(Instant::now());
         self.audit.iter().for_each(|audit| audit.patrol());
         self.host.lanes.reclaim();
         if self.host.lanes.is_running_short() {

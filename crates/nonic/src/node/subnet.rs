@@ -38,7 +38,7 @@ impl Node {
     pub fn check_usable(&self, device: DeviceIndex) -> Result<()> {
         self.check_not_inherited()?;
         let is_removed = self.subnet.removed.load(Ordering::Relaxed) >> device.0 & 1 == 1;
-        if is_removed { Err(Error::new(Errno::IO, "the device has been removed")) } else { Ok(()) }
+        if is_removed { Err(Error::new(Errno::IO, "the device has failed or been removed")) } else { Ok(()) }
     }
 
     pub fn send_port_events_to(&self, device: DeviceIndex, events: &Arc<EventQueue<AsyncEvent>>) {
@@ -82,6 +82,15 @@ impl Node {
             let what = format!("device {} failed with IBV_EVENT_DEVICE_FATAL", device.0);
             About::Process
                 .explain(format!("{what}: it was removed from the fabric, as by `nonic device remove`"));
+        }
+    }
+
+    /// The device stays on the fabric, and is of no more use to this process.
+    pub fn lose_device(&self, device: DeviceIndex, why: &str) {
+        let was_usable = self.subnet.removed.fetch_or(1 << device.0, Ordering::Relaxed) >> device.0 & 1 == 0;
+        if let Some(first) = PortId::new(device, 1).filter(|_| was_usable) {
+            About::Process.explain(format!("device {} failed with IBV_EVENT_DEVICE_FATAL: {why}", device.0));
+            self.raise_port_events(first, PortChange::Removed);
         }
     }
 

@@ -2,8 +2,10 @@
 
 mod mpa;
 mod strictness;
+mod tap;
 mod topology;
 
+use std::borrow::Cow;
 use std::fmt;
 use std::net::IpAddr;
 use std::path::PathBuf;
@@ -14,6 +16,7 @@ use nonic_proto::subnet::{DeviceIndex, LinkLayer, Wish};
 
 pub use self::mpa::Mpa;
 pub use self::strictness::Strictness;
+pub use self::tap::{CaptureName, FaultSpec};
 pub use self::topology::{Number, Subnets};
 
 /// The names of the environment variables.
@@ -33,6 +36,8 @@ pub mod variable {
     pub const NO_PTRACER: &str = "NONIC_NO_PTRACER";
     pub const QUIET: &str = "NONIC_QUIET";
     pub const STRICT: &str = "NONIC_STRICT";
+    pub const FAULT: &str = "NONIC_FAULT";
+    pub const PCAP: &str = "NONIC_PCAP";
     pub const AGENT: &str = "NONIC_AGENT";
 }
 
@@ -61,6 +66,9 @@ pub struct Settings {
     /// Write no explanations to standard error.
     pub quiet: Switch,
     pub strict: Strictness,
+    /// Without any, the process takes those that the fabric has been given.
+    pub faults: Option<FaultSpec>,
+    pub capture: Option<CaptureName>,
     /// The `nonic` executable that runs the agent when the fabric has none.
     pub agent: Option<PathBuf>,
 }
@@ -84,6 +92,8 @@ impl Settings {
             no_ptracer: read(variable::NO_PTRACER)?.unwrap_or_default(),
             quiet: read(variable::QUIET)?.unwrap_or_default(),
             strict: read(variable::STRICT)?.unwrap_or_default(),
+            faults: read(variable::FAULT)?,
+            capture: std::env::var_os(variable::PCAP).and_then(CaptureName::new),
             agent: std::env::var_os(variable::AGENT).filter(|path| !path.is_empty()).map(PathBuf::from),
         })
     }
@@ -137,12 +147,12 @@ pub struct BadVariable {
 #[error("{text:?} is not {expected}")]
 pub struct BadValue {
     text: String,
-    expected: &'static str,
+    expected: Cow<'static, str>,
 }
 
 impl BadValue {
-    fn new(text: &str, expected: &'static str) -> Self {
-        Self { text: text.chars().take(80).collect(), expected }
+    fn new(text: &str, expected: impl Into<Cow<'static, str>>) -> Self {
+        Self { text: text.chars().take(80).collect(), expected: expected.into() }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use nonic_proto::fault::Call;
 use nonic_proto::subnet::Port;
 pub use nonic_proto::subnet::{AddressVector, GlobalRoute};
 
@@ -49,6 +50,7 @@ impl AddressHandle {
     pub fn new(pd: &Arc<Pd>, vector: AddressVector) -> Result<Self> {
         let port = pd.context().device().port(vector.port)?;
         pd.node().check_not_iwarp("address handles")?;
+        pd.node().tap.check(Call::CreateAh)?;
         check(&port, &vector)?;
         pd.node().route(&port, &vector)?;
         Ok(Self { id: pd.node().take_id(|node| &node.address_handles)?, pd: pd.clone(), vector })

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use nonic_os::event_queue::EventQueue;
 use nonic_os::stand_in::{Group, Sleep};
+use nonic_proto::fault::Call;
 
 use super::context::{self, Context, Cookie};
 use crate::error::Result;
@@ -29,6 +30,7 @@ impl CompletionChannel {
     pub fn new(context: &Arc<Context>) -> Result<Arc<Self>> {
         static MADE: AtomicU32 = AtomicU32::new(0);
         context.device().check_usable()?;
+        context.node().tap.check(Call::CreateCompChannel)?;
         let (events, group) = (context::new_event_queue()?, Group::nth(MADE.fetch_add(1, SeqCst)));
         Ok(Arc::new(Self {
             context: context.clone(),

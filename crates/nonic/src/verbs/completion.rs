@@ -60,6 +60,30 @@ pub enum Status {
     RemoteOperation = 11,
     RetryExceeded = 12,
     RnrRetryExceeded = 13,
+    // Only an injected fault gives these.
+    RemoteAbort = 16,
+    Fatal = 19,
+    ResponseTimeout = 20,
+    General = 21,
+}
+
+impl Status {
+    pub(crate) fn of_code(code: u32) -> Option<Self> {
+        use Status::*;
+        let local = [
+            LocalLength,
+            LocalQpOperation,
+            LocalProtection,
+            Flushed,
+            WindowBind,
+            LocalAccess,
+            Fatal,
+            General,
+        ];
+        let remote = [BadResponse, RemoteInvalidRequest, RemoteAccess, RemoteOperation, RemoteAbort];
+        let silent = [RetryExceeded, RnrRetryExceeded, ResponseTimeout];
+        local.into_iter().chain(remote).chain(silent).find(|status| *status as u32 == code)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

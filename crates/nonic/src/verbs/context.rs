@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use nonic_os::event_queue::{EventQueue, Owned};
 use nonic_proto::Guid;
+use nonic_proto::fault::Call;
 
 pub use super::domain::{Pd, PdNumber};
 use crate::error::{Error, Result};
@@ -81,6 +82,7 @@ pub struct Context {
 impl Context {
     pub fn new(device: &Arc<Device>) -> Result<Arc<Self>> {
         device.check_usable()?;
+        device.node().tap.check(Call::OpenDevice)?;
         let identity = (device.guid()?, device.layout()?.topology.ports);
         let events = Arc::new(new_event_queue()?);
         device.node().send_port_events_to(device.index(), &events);

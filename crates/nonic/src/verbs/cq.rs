@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use nonic_os::biased::BiasedMutex;
 use nonic_os::deque::Deque;
 use nonic_os::sync::Padded;
+use nonic_proto::fault::{Call, Rule};
 use nonic_proto::{IdPool, Qpn};
 
 use super::channel::{ChannelCore, CompletionChannel};
@@ -65,6 +66,7 @@ impl Cq {
         let CqOptions { capacity, channel, vector, ignore_overrun, has_timestamps, parent_domain, cookie } =
             options;
         context.device().check_usable()?;
+        context.node().tap.check(Call::CreateCq)?;
         check_capacity(capacity)?;
         at_most("comp_vector", vector, limits::COMPLETION_VECTORS - 1)?;
         let is_own = channel.as_ref().is_none_or(|channel| Arc::ptr_eq(&channel.context, context));
@@ -139,6 +141,7 @@ impl Cq {
     /// Asks for one event. Completions that are already here do not raise it.
     pub fn arm(&self, arm: Arm) -> Result<()> {
         self.context.node().check_not_inherited()?;
+        self.context.node().tap.check(Call::ReqNotifyCq)?;
         {
             let mut queue = self.core.queue.lock();
             queue.armed = queue.armed.max(Some(arm));
@@ -154,6 +157,7 @@ impl Cq {
 
     pub fn resize(&self, capacity: u32) -> Result<()> {
         self.context.node().check_not_inherited()?;
+        self.context.node().tap.check(Call::ResizeCq)?;
         check_capacity(capacity)?;
         let room =
             self.parent_domain.as_ref().map(|domain| domain.borrow_room(capacity, Resource::CompletionQueue));
@@ -219,7 +223,7 @@ pub struct CqCore {
     reporter: Reporter,
     channel: Option<Arc<ChannelCore>>,
     ignore_overrun: bool,
-    /// Polling it is to read the network's sockets too.
+    /// Polling it is to look for packets too.
     pub has_wire_traffic: AtomicBool,
     pub streams: Sources,
     /// A copy of the queue's length, so that an empty poll need not lock it.
@@ -331,6 +335,15 @@ impl CqCore {
         let node = self.poller.node();
         node.wire.iter().for_each(|wire| wire.poll(node, is_spinning));
         node.iwarp.iter().for_each(|iwarp| iwarp.poll(node, &self.streams, is_spinning));
+        node.poll_tray();
+    }
+
+    /// It takes no more completions, as after an overrun.
+    pub fn fail(&self, rule: Rule) {
+        if !std::mem::replace(&mut self.queue.lock().is_overrun, true) {
+            About::Process.explain(format!("{self} failed with IBV_EVENT_CQ_ERR: {}", rule.blame()));
+            self.reporter.raise(AsyncKind::CqOverrun);
+        }
     }
 
     pub fn add_stream(&self, qp: &Arc<QpCore>) {
@@ -392,7 +405,7 @@ impl CqCore {
         if !queue.is_overrun && queue.entries.len() < queue.capacity {
             return Ok(());
         }
-        if self.ignore_overrun {
+        if self.ignore_overrun && !queue.is_overrun {
             queue.retire_oldest(|_| {});
             return Ok(());
         }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use nonic_os::deque::Deque;
 pub use nonic_os::deque::Loan;
+use nonic_proto::fault::Call;
 
 use super::context::Context;
 use super::users::{User, is_at};
@@ -62,6 +63,7 @@ impl ThreadDomain {
 impl Pd {
     pub fn new(context: &Arc<Context>) -> Result<Arc<Self>> {
         context.device().check_usable()?;
+        context.node().tap.check(Call::AllocPd)?;
         let number = PdNumber(context.node().take_id(|node| &node.pds)?);
         Ok(Arc::new(Self {
             context: context.clone(),

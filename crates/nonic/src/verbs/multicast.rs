@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Acquire;
 
 use nonic_agent::messages::{Membership, Reply, Request};
 use nonic_os::sync::Mutex;
+use nonic_proto::fault::Call;
 use nonic_proto::subnet::{Port, PortId};
 use nonic_proto::{Gid, Lid, Qpn, Transport};
 
@@ -42,6 +43,7 @@ impl QpCore {
     /// Attaching twice is as attaching once.
     pub fn attach(self: &Arc<Self>, group: Gid, lid: Lid) -> Result<()> {
         self.node.check_usable(self.device)?;
+        self.node.tap.check(Call::AttachMcast)?;
         require(self.transport == Transport::Ud, "only a UD QP can be attached to a multicast group")?;
         require(group.is_multicast(), "the GID is not that of a multicast group")?;
         let is_ethernet = self.node.layout().first_port().is_ethernet();

@@ -5,6 +5,7 @@ use std::sync::{Arc, Weak};
 
 use nonic_os::biased::BiasedMutex;
 use nonic_proto::Srqn;
+use nonic_proto::fault::Call;
 
 use super::context::{AsyncKind, Cookie, Pd, PdNumber, Reporter};
 use super::cq::Cq;
@@ -77,6 +78,7 @@ impl Srq {
 
     fn make(pd: &Arc<Pd>, depth: u32, max_sges: u32, cookie: Cookie) -> Result<Self> {
         pd.context().device().check_usable()?;
+        pd.node().tap.check(Call::CreateSrq)?;
         check_depth(depth)?;
         at_most("max_sge", max_sges, limits::SGES)?;
         let requests = pd.new_queue(depth, Resource::SharedReceiveQueue)?;
@@ -104,7 +106,9 @@ impl Srq {
     }
 
     pub fn post(&self, id: u64, sges: &[Sge]) -> Result<()> {
-        self.pd.node().check_not_inherited()?;
+        let node = self.pd.node();
+        node.check_not_inherited()?;
+        node.tap.check(Call::PostSrqRecv)?;
         let mut state = self.core.state.lock();
         state.queue.post(id, sges)?;
         while state.queue.len() > 0

@@ -1,11 +1,11 @@
-//! An RC or UC QP whose peer is on another host.
+//! An RC or UC QP that speaks in packets.
 
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use nonic_os::Errno;
 use nonic_os::span::Spans;
-use nonic_proto::subnet::{PKey, Passage};
+use nonic_proto::subnet::PKey;
 use nonic_proto::transport::{
     Baton, Body, Discard, LastWord, MOST_PACKETS, Requester, Responder, Syndrome, Terms,
 };
@@ -14,7 +14,9 @@ use nonic_proto::{Message, Mtu, Nak, Operation, Psn, Srqn, Transport};
 use super::dispatch::Arrival;
 use super::executor::Executor;
 use super::failures::{self, Heard};
+use super::here::{HERE, Neighbour};
 use super::outbox::{Outbox, Payload, Stage};
+use super::reception::expect_packets;
 use super::roads::Berth;
 use super::route::{Route, Way};
 use super::sending;
@@ -30,8 +32,13 @@ use crate::verbs::qp::rules::Rules;
 /// After its program has left an ACK lying, a QP sends this many at once before it keeps one again.
 const PROMPT_ACKS: u32 = 1024;
 
+/// How soon to look again at a peer on this host that has yet to read its packets.
+const EXCUSE: Duration = Duration::from_millis(2);
+
 pub struct WireLink {
     route: Route,
+    /// Present if the peer is on this host.
+    neighbour: Option<Neighbour>,
     responder: Responder,
     sending: Sending,
     berth: Berth,
@@ -43,6 +50,8 @@ pub struct WireLink {
 }
 
 enum Sending {
+    /// The same-host link has yet to finish those that it has begun.
+    OnLane,
     /// The QP has not reached RTS.
     NotYet,
     Reliable(Box<Requester<Outgoing>>),
@@ -52,8 +61,24 @@ enum Sending {
 impl WireLink {
     pub fn new(qp: &QpCore, found: (Way, Mtu), attributes: &Attributes) -> Result<Box<Self>> {
         let (route, berth) = route(qp, Some(found), attributes)?;
-        Ok(Box::new(Self {
+        Ok(Self::on(route, berth, qp, attributes))
+    }
+
+    /// It sends nothing of its own until `take_sends`.
+    pub fn here(rules: &Rules) -> Box<Self> {
+        let (qp, attributes, mut neighbour) = (rules.qp, rules.attributes(), Neighbour::default());
+        let berth = qp.node.roads.berth(HERE, attributes.peer, attributes.mtu);
+        let mut link = Self::on(neighbour.route(rules, None), berth, qp, attributes);
+        (link.neighbour, link.sending) = (Some(neighbour), Sending::OnLane);
+        link.adopt(rules);
+        expect_packets(qp);
+        link
+    }
+
+    fn on(route: Route, berth: Berth, qp: &QpCore, attributes: &Attributes) -> Box<Self> {
+        Box::new(Self {
             route,
+            neighbour: None,
             berth,
             responder: Responder::new(terms(qp.transport, attributes), attributes.receive_psn),
             sending: Sending::NotYet,
@@ -61,7 +86,21 @@ impl WireLink {
             alarm: None,
             prompt_acks: 0,
             heard: Heard::default(),
-        }))
+        })
+    }
+
+    pub fn is_here(&self) -> bool {
+        self.neighbour.is_some()
+    }
+
+    #[inline]
+    pub fn has_sends(&self) -> bool {
+        !matches!(self.sending, Sending::OnLane)
+    }
+
+    pub fn take_sends(&mut self, rules: &Rules) {
+        self.sending = Sending::NotYet;
+        self.adopt(rules);
     }
 
     pub fn reroute(&mut self, qp: &QpCore, found: Option<(Way, Mtu)>, attributes: &Attributes) -> Result<()> {
@@ -77,19 +116,30 @@ impl WireLink {
         !self.responder.baton().has_taken(self.responder.expected().previous())
     }
 
-    pub fn adopt(&mut self, attributes: &Attributes, passage: Option<Passage>) {
+    pub fn adopt(&mut self, rules: &Rules) {
+        let (attributes, passage) = (rules.attributes(), rules.passage());
         let Terms { transport, srq, pkey, .. } = self.responder.terms;
         let terms =
             Terms { srq, pkey: passage.map_or(pkey, |passage| passage.pkey), ..terms(transport, attributes) };
         self.route.is_cut = passage.is_none();
         self.responder.terms = terms;
+        self.find_neighbour(rules);
         match (&mut self.sending, attributes.state, terms.transport) {
             (Sending::Reliable(requester), ..) => requester.terms = terms,
-            (Sending::NotYet, State::Rts, Transport::Rc | Transport::Xrc) => {
+            (Sending::NotYet, State::Rts | State::Sqd, Transport::Rc | Transport::Xrc) => {
                 self.sending = Sending::Reliable(Box::new(Requester::new(terms, attributes.send_psn)))
             }
-            (Sending::NotYet, State::Rts, _) => self.sending = Sending::Unreliable(attributes.send_psn),
+            (Sending::NotYet, State::Rts | State::Sqd, _) => {
+                self.sending = Sending::Unreliable(attributes.send_psn)
+            }
             _ => {}
+        }
+    }
+
+    fn find_neighbour(&mut self, rules: &Rules) {
+        let names_srqs = rules.qp.transport == Transport::Xrc && rules.qp.served_srq().is_none();
+        if let Some(neighbour) = &mut self.neighbour {
+            self.route = neighbour.route(rules, names_srqs.then_some(self.responder.terms.srq.0));
         }
     }
 
@@ -177,6 +227,14 @@ impl WireLink {
             if requester.is_paused() || self.heard.is_awaited_for_ever(rules.attributes()) {
                 failures::note_wait(rules, requester.is_paused(), self.heard, now);
             }
+            let is_overdue = requester.poll_timeout().is_some_and(|due| due <= now);
+            if self
+                .neighbour
+                .as_mut()
+                .is_some_and(|neighbour| neighbour.is_behind(&rules.qp.node, is_overdue))
+            {
+                return self.set_alarm(rules, now + EXCUSE);
+            }
             requester.handle_timeout(now);
         }
         self.send(rules, now, true);
@@ -200,7 +258,7 @@ impl WireLink {
         let (node, now) = (&rules.qp.node, Instant::now());
         self.alarm.into_iter().for_each(|due| node.cancel_alarm(rules.qp, due));
         self.speak(rules, now, true);
-        node.wire.iter().for_each(|wire| _ = wire.parted.lock().insert(rules.qp.qpn, now));
+        node.parted.0.lock().insert(rules.qp.qpn, now);
     }
 
     #[inline]
@@ -210,13 +268,14 @@ impl WireLink {
                 sending::admit(requester, rules);
                 if requester.terms.srq != self.responder.terms.srq {
                     self.responder.terms.srq = requester.terms.srq;
-                    self.turn_to_srq(rules.qp);
+                    self.turn_to_srq(rules);
                 }
             }
             Sending::Unreliable(psn) => {
+                self.neighbour.iter().for_each(|_| failures::note_if_unheard(rules));
                 return sending::send_unreliably(&self.responder.terms, psn, &self.route, rules);
             }
-            Sending::NotYet => {}
+            Sending::NotYet | Sending::OnLane => {}
         }
         self.speak(rules, now, must_ack);
         let mut due = self.responder.has_answers().then_some(now);
@@ -224,8 +283,13 @@ impl WireLink {
             sending::complete(requester, rules, &self.heard);
             due = due.or(requester.poll_timeout());
         }
-        // A deadline mostly moves later, so an alarm is left to sound early and be set again.
-        if let Some(due) = due.filter(|due| self.alarm.is_none_or(|alarm| *due < alarm)) {
+        due.into_iter().for_each(|due| self.set_alarm(rules, due));
+    }
+
+    /// A deadline mostly moves later, so an alarm is left to sound early and be set again.
+    #[inline]
+    fn set_alarm(&mut self, rules: &Rules, due: Instant) {
+        if self.alarm.is_none_or(|alarm| due < alarm) {
             self.alarm.replace(due).into_iter().for_each(|later| rules.qp.node.cancel_alarm(rules.qp, later));
             rules.qp.node.set_alarm(rules.qp, due);
         }
@@ -233,10 +297,11 @@ impl WireLink {
 
     /// Packets for different processes have to leave from different ports.
     #[cold]
-    fn turn_to_srq(&mut self, qp: &QpCore) {
-        let route =
-            qp.node.wire.as_ref().and_then(|wire| wire.route_to(self.route.way, self.responder.terms.srq.0));
-        route.into_iter().for_each(|route| self.route.outlet = route.outlet);
+    fn turn_to_srq(&mut self, rules: &Rules) {
+        let wire = rules.qp.node.wire.as_ref().filter(|_| !self.is_here());
+        let route = wire.and_then(|wire| wire.route_to(self.route.way, self.responder.terms.srq.0));
+        route.into_iter().for_each(|route| self.route.exit = route.exit);
+        self.find_neighbour(rules);
     }
 
     /// Sends what the engines have ready. An ACK that need not go still joins any other packet.
@@ -244,7 +309,7 @@ impl WireLink {
     fn speak(&mut self, rules: &mut Rules, now: Instant, must_ack: bool) {
         let has_lost_source = {
             let (pass, mut stage) = (rules.qp.node.pass(), Stage::take());
-            let mut outbox = Outbox::new(&mut stage, &self.route);
+            let mut outbox = Outbox::new(&mut stage, &rules.qp.node, &self.route);
             let has_lost_source = send_answers(&mut self.responder, rules, &pass, &mut outbox);
             if let (Sending::Reliable(requester), false) =
                 (&mut self.sending, rules.is_halted() || has_lost_source)
@@ -329,10 +394,12 @@ fn route(qp: &QpCore, found: Option<(Way, Mtu)>, attributes: &Attributes) -> Res
         )));
     }
     wire.reception.expect(qp, way.origin);
+    let route = wire
+        .route_to(way, attributes.peer)
+        .ok_or_else(|| Error::new(Errno::NETUNREACH, "the source address cannot be used"))?;
     Ok((
-        wire.route_to(way, attributes.peer)
-            .ok_or_else(|| Error::new(Errno::NETUNREACH, "the source address cannot be used"))?,
-        wire.roads.berth(way.destination, attributes.peer, attributes.mtu),
+        Route { flow: qp.serial.0, ..route },
+        qp.node.roads.berth(way.destination, attributes.peer, attributes.mtu),
     ))
 }
 

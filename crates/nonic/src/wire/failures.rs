@@ -7,10 +7,11 @@ use nonic_proto::{Message, Mtu, Nak, Operation, Psn, Tag};
 
 use crate::explain::words::{bytes, counted};
 use crate::explain::{About, Cause};
-use crate::host::why_no_way;
+use crate::host::{why_no_way, why_unheard};
 use crate::verbs::completion::Status;
 use crate::verbs::qp::attributes::Attributes;
 use crate::verbs::qp::complaints::LONG_WAIT;
+use crate::verbs::qp::inquest::Loss;
 use crate::verbs::qp::rules::Rules;
 
 /// What a QP has had from its peer.
@@ -79,8 +80,22 @@ fn why_unanswered(rules: &Rules, peer: &str, heard: Heard) -> String {
         .port()
         .filter(|_| rules.passage().is_none())
         .and_then(|port| why_no_way(rules.layout(), port, &attributes.vector));
+    let is_here =
+        rules.port().is_some_and(|port| rules.layout().route_abroad(port, &attributes.vector).is_none());
+    let faults =
+        rules.qp.node.tap.lossy_faults().map(|faults| format!("this process has the faults {faults}"));
     match (cut, heard.wanted_psn) {
         (Some(why), _) => why,
+        _ if is_here => why_unheard(rules, &attributes.vector, attributes.peer).map_or_else(
+            || {
+                let hint = faults.unwrap_or("its process may have faults: see `nonic fault`".into());
+                format!("{peer} is ready, but did not acknowledge this{tries}, and {hint}")
+            },
+            |deafness| deafness.why,
+        ),
+        (None, None) if faults.is_some() => {
+            format!("{peer} did not acknowledge this{tries}, and {}", faults.unwrap_or_default())
+        }
         (None, Some(wanted)) => {
             format!("{peer} asks for PSN {:#x}, and this QP has sq_psn {psn:#x}", wanted.get())
         }
@@ -92,6 +107,18 @@ fn why_unanswered(rules: &Rules, peer: &str, heard: Heard) -> String {
             "{peer} has sent nothing{tries}. Possible causes: it has gone or is not in RTR, it has \
              another dest_qp_num, dgid, rq_psn or P_Key, or UDP port 4791 is not open both ways"
         ),
+    }
+}
+
+/// A UC QP is about to send to this host, where it can see whether anybody will hear.
+#[cold]
+pub fn note_if_unheard(rules: &mut Rules) {
+    if rules.has_unissued()
+        && let Some(deafness) = why_unheard(rules, &rules.attributes().vector, rules.attributes().peer)
+        && !deafness.is_departure
+        && rules.is_worth_explaining(Loss::Unheard)
+    {
+        About::Qp(rules.qp).explain(format!("{} was dropped: {}", rules.name_outgoing(), deafness.why));
     }
 }
 

@@ -1,7 +1,7 @@
 //! The link to other hosts: RoCEv2 over UDP sockets.
 //!
 //! The engines in `nonic_proto::transport` decide what is sent. This joins them to the verbs rules,
-//! to the sockets and to time.
+//! to the sockets and to time. With faults or a capture it joins this host's QPs too, through their trays.
 
 mod attachment;
 mod connected;
@@ -9,6 +9,7 @@ mod datagrams;
 mod dispatch;
 mod executor;
 mod failures;
+mod here;
 mod outbox;
 mod reception;
 mod roads;
@@ -32,11 +33,12 @@ use nonic_proto::subnet::Port;
 use nonic_proto::transport::Drops;
 
 pub use self::connected::WireLink;
-pub use self::datagrams::send_datagrams;
+pub use self::datagrams::{send_datagram_here, send_datagrams};
+pub use self::dispatch::TrayDesk;
 use self::reception::Reception;
-use self::roads::Roads;
+pub use self::roads::Roads;
 use self::route::Origin;
-pub use self::route::path_mtu;
+pub use self::route::{Route, path_mtu};
 use self::stations::Station;
 use crate::error::{Error, Result};
 use crate::node::Node;
@@ -48,21 +50,22 @@ const PORT_PATIENCE: Duration = Duration::from_millis(1500);
 /// Longer than one time-out of any usual length.
 const LAST_WORD_LASTS: Duration = Duration::from_secs(5);
 
+/// When each QP that is still answered for had stopped.
+#[derive(Default)]
+pub struct Parted(Mutex<HashMap<Qpn, Instant>>);
+
 /// The link's state for the whole process.
 pub struct Wire {
     /// One for each GID but the first.
     origins: [Mutex<Option<Origin>>; MOST_NET_ADDRESSES],
     reception: Reception,
-    pub roads: Roads,
-    /// When each QP that is still answered for had stopped.
-    parted: Mutex<HashMap<Qpn, Instant>>,
     keeper: OnceLock<Uninherited>,
 }
 
 impl Wire {
     pub fn open(agent: &Client, port: &Port) -> Result<Self> {
-        let (origins, roads, parted, keeper) = Default::default();
-        let wire = Self { reception: Reception::new()?, origins, roads, parted, keeper };
+        let (origins, keeper) = Default::default();
+        let wire = Self { reception: Reception::new()?, origins, keeper };
         wire.follow(agent, port).map(|()| wire)
     }
 
@@ -111,11 +114,6 @@ impl Wire {
         self.reception.stations.remove(|station| station.address == group);
         self.reception.look_again();
     }
-
-    pub fn tidy(&self, now: Instant) {
-        self.roads.forget_unused();
-        self.parted.lock().retain(|_, stopped| now < *stopped + LAST_WORD_LASTS);
-    }
 }
 
 fn take_socket(agent: &Client, address: IpAddr) -> Result<Uninherited> {
@@ -143,15 +141,21 @@ fn carried(reply: std::result::Result<(Reply, Option<OwnedFd>), Refusal>) -> Res
 impl Node {
     /// The packets that this process has dropped, and those that its agent has.
     pub fn drops(&self) -> Drops {
-        let Some(wire) = &self.wire else { return Drops::default() };
+        let Some(wire) = &self.wire else { return self.tray_desk.drops() };
+        let own = wire.reception.drops().plus(self.tray_desk.drops());
         match self.agent.call(&Request::CountDrops) {
-            Ok(Reply::Drops(agents)) => wire.reception.drops().plus(agents),
-            _ => wire.reception.drops(),
+            Ok(Reply::Drops(agents)) => own.plus(agents),
+            _ => own,
         }
     }
 
+    pub fn tidy_packet_links(&self, now: Instant) {
+        self.roads.forget_unused();
+        self.parted.0.lock().retain(|_, stopped| now < *stopped + LAST_WORD_LASTS);
+    }
+
     pub fn forget_last_word(&self, index: u32) {
-        if self.wire.is_some() {
+        if self.wire.is_some() || self.arena().tray.has_been_used() {
             self.arena().vitals.last_words[index as usize].withdraw();
         }
     }

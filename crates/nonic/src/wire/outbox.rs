@@ -12,8 +12,9 @@ use nonic_os::udp::{Burst, MOST_BURSTS};
 use nonic_proto::transport::Packet;
 use nonic_wire::{Envelope, UDP_PORT};
 
-use super::route::{Outlet, Route};
+use super::route::{Exit, Outlet, Route};
 use crate::limits;
+use crate::node::Node;
 
 // The kernel's limits on one burst.
 const BURST_SEGMENTS: u16 = 64;
@@ -59,6 +60,7 @@ pub enum Payload {
 
 /// Dropping it sends what is left.
 pub struct Outbox<'a> {
+    node: &'a Node,
     route: &'a Route,
     envelope: Envelope,
     stage: Span<'a>,
@@ -72,12 +74,12 @@ pub struct Outbox<'a> {
 
 impl<'a> Outbox<'a> {
     #[inline]
-    pub fn new(stage: &'a mut Stage, route: &'a Route) -> Self {
-        let envelope = Envelope { source: route.outlet.sender.source(), destination: route.way.destination };
+    pub fn new(stage: &'a mut Stage, node: &'a Node, route: &'a Route) -> Self {
         let stage = Span::of(&mut stage.0);
         Self {
+            node,
             route,
-            envelope,
+            envelope: route.envelope(),
             stage,
             free: stage,
             pieces: ArrayVec::new(),
@@ -156,8 +158,10 @@ impl<'a> Outbox<'a> {
             self.flush();
         }
         let first = self.pieces.len();
+        let can_segment =
+            matches!(&self.route.exit, Exit::Socket(outlet) if outlet.can_segment.load(Relaxed));
         self.bursts.push(Burst { pieces: first..first, segment_bytes: length as u16, segments: 1 });
-        (self.is_open, self.bytes) = (self.route.outlet.can_segment.load(Relaxed), self.bytes + length);
+        (self.is_open, self.bytes) = (can_segment, self.bytes + length);
         0
     }
 
@@ -184,12 +188,49 @@ impl<'a> Outbox<'a> {
         }
     }
 
-    /// What cannot be sent is lost, as it could be further on.
     fn flush(&mut self) {
-        let (Outlet { sender, can_segment, is_clogged }, to) = (&*self.route.outlet, self.destination());
-        let mut rest = if self.route.is_cut { &[] } else { &self.bursts[..] };
+        match &self.route.exit {
+            _ if self.route.is_cut => {}
+            Exit::Socket(outlet) if !self.node.tap.is_on() => {
+                Sendoff { route: self.route, outlet, pieces: &self.pieces }.send(&self.bursts)
+            }
+            _ => self.send_through_tap(),
+        }
+        self.bursts.clear();
+        self.pieces.clear();
+        (self.free, self.bytes) = (self.stage, 0);
+    }
+
+    #[cold]
+    fn send_through_tap(&self) {
+        let datagrams = self.bursts.iter().flat_map(|burst| cut_up(burst, &self.pieces, &self.envelope));
+        self.node.send_through_tap(self.route, datagrams);
+    }
+}
+
+/// The burst's segments, each sealed to be sent alone.
+fn cut_up(burst: &Burst, pieces: &[Span], envelope: &Envelope) -> Vec<Vec<u8>> {
+    let mut bytes = Vec::new();
+    pieces[burst.pieces.clone()].iter().for_each(|piece| piece.inspect(|piece| bytes.extend(piece)));
+    let mut datagrams: Vec<_> = bytes.chunks(burst.segment_bytes.into()).map(Vec::from).collect();
+    datagrams.iter_mut().for_each(|datagram| nonic_wire::reseal(envelope, datagram));
+    datagrams
+}
+
+/// Hands bursts to the kernel.
+pub struct Sendoff<'a> {
+    pub route: &'a Route,
+    pub outlet: &'a Outlet,
+    pub pieces: &'a [Span<'a>],
+}
+
+impl Sendoff<'_> {
+    /// What cannot be sent is lost, as it could be further on.
+    #[inline]
+    pub fn send(&self, mut rest: &[Burst]) {
+        let (Outlet { sender, can_segment, is_clogged }, to) = (self.outlet, self.destination());
         while let Some(first) = rest.first() {
-            let done = match sender.send(to, self.route.way.marks, &self.pieces, rest) {
+            let done = match sender.send(to, self.route.way.marks, self.pieces, rest) {
                 Ok(sent) => {
                     if is_clogged.load(Relaxed) {
                         is_clogged.store(false, Relaxed);
@@ -215,19 +256,13 @@ impl<'a> Outbox<'a> {
             };
             rest = &rest[done..];
         }
-        self.bursts.clear();
-        self.pieces.clear();
-        (self.free, self.bytes) = (self.stage, 0);
     }
 
     /// Returns whether all of the burst's segments went.
     #[cold]
     fn send_singly(&self, burst: &Burst) -> bool {
-        let mut bytes = Vec::new();
-        self.pieces[burst.pieces.clone()].iter().for_each(|piece| piece.inspect(|piece| bytes.extend(piece)));
-        bytes.chunks_mut(burst.segment_bytes.into()).all(|datagram| {
-            nonic_wire::reseal(&self.envelope, datagram);
-            let sent = self.route.outlet.sender.send_one(self.destination(), self.route.way.marks, datagram);
+        cut_up(burst, self.pieces, &self.route.envelope()).iter_mut().all(|datagram| {
+            let sent = self.outlet.sender.send_one(self.destination(), self.route.way.marks, datagram);
             sent.inspect_err(|errno| self.explain(*errno)).is_ok()
         })
     }

@@ -64,11 +64,7 @@ impl Reception {
     #[inline]
     pub fn expect(&self, qp: &QpCore, origin: usize) {
         self.stations.note_use(origin);
-        for flag in [&qp.send_cq.has_wire_traffic, &qp.receive_cq.has_wire_traffic] {
-            if !flag.load(Relaxed) {
-                flag.store(true, Relaxed);
-            }
-        }
+        expect_packets(qp);
     }
 
     /// The stations have changed.
@@ -85,6 +81,16 @@ impl Reception {
         let desk = self.desk.lock();
         self.waiting.fetch_sub(1, Relaxed);
         desk
+    }
+}
+
+/// Whoever polls the QP's CQs is to look for packets too.
+#[inline]
+pub fn expect_packets(qp: &QpCore) {
+    for flag in [&qp.send_cq.has_wire_traffic, &qp.receive_cq.has_wire_traffic] {
+        if !flag.load(Relaxed) {
+            flag.store(true, Relaxed);
+        }
     }
 }
 
@@ -246,7 +252,7 @@ impl Wire {
         let keeping_acks = may_keep_acks.then_some(keeping_acks);
         let batch = Batch {
             node,
-            wire: self,
+            wire: Some(self),
             origin: *origin,
             address: *address,
             now,
@@ -254,6 +260,6 @@ impl Wire {
             keeping_acks,
         };
         let has_any = if may_keep_acks { inbox.poll(socket) } else { inbox.receive(socket) };
-        has_any.then(|| batch.dispatch(inbox)).inspect(|_| _ = self.roads.serve_lines())
+        has_any.then(|| batch.dispatch(inbox)).inspect(|_| _ = node.roads.serve_lines())
     }
 }

@@ -102,7 +102,7 @@ impl Berth {
     fn wait(&mut self, qp: &Arc<QpCore>) {
         let is_first = self.road.lock().wait(&mut self.share, Arc::downgrade(qp));
         // The service thread looks in on lines, and may be in a long sleep.
-        if is_first && qp.node.wire.as_ref().is_some_and(|wire| wire.roads.note_line(&self.road)) {
+        if is_first && qp.node.roads.note_line(&self.road) {
             qp.node.arena().switchboard.doorbell.ring();
         }
     }

@@ -5,13 +5,16 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use nonic_os::udp::{self, Marks, Sender};
+use nonic_os::span::Span;
+use nonic_os::udp::{self, Burst, Marks, Sender};
 use nonic_os::{Errno, interfaces};
 use nonic_proto::subnet::Port;
 use nonic_proto::{Mtu, Qpn, Slot};
-use nonic_wire::UDP_PORT;
+use nonic_wire::{Envelope, UDP_PORT, frames};
 
 use super::Wire;
+use super::here::Delivery;
+use super::outbox::Sendoff;
 use crate::error::{Error, Result};
 use crate::node::Node;
 use crate::verbs::address::{AddressVector, GlobalRoute};
@@ -52,11 +55,58 @@ pub struct Way {
 }
 
 /// A way to one process on it.
+#[derive(Clone)]
 pub struct Route {
     pub way: Way,
-    pub outlet: Arc<Outlet>,
+    pub exit: Exit,
     /// The port is down, so whatever is sent is lost.
     pub is_cut: bool,
+    /// Tells one QP's packets from another's, in the same way in every run.
+    pub flow: u64,
+}
+
+#[derive(Clone)]
+pub enum Exit {
+    Socket(Arc<Outlet>),
+    Trays(Arc<Delivery>),
+}
+
+impl Route {
+    /// The other host that it leads to.
+    #[inline]
+    pub fn host(&self) -> Option<IpAddr> {
+        matches!(self.exit, Exit::Socket(_)).then_some(self.way.destination)
+    }
+
+    #[inline]
+    pub fn envelope(&self) -> Envelope {
+        match &self.exit {
+            Exit::Socket(outlet) => {
+                Envelope { source: outlet.sender.source(), destination: self.way.destination }
+            }
+            Exit::Trays(_) => Envelope::HERE,
+        }
+    }
+
+    /// The datagram as a capture shows it.
+    pub fn frame(&self, datagram: &[u8]) -> Vec<u8> {
+        let Marks { traffic_class, hop_limit } = self.way.marks;
+        match &self.exit {
+            Exit::Socket(_) => frames::over_udp(&self.envelope(), (traffic_class, hop_limit), datagram),
+            Exit::Trays(delivery) => frames::on_this_host(delivery.heading(), datagram),
+        }
+    }
+
+    /// Sends one datagram that has passed the tap.
+    pub fn carry(&self, node: &Node, datagram: &mut [u8]) {
+        match &self.exit {
+            Exit::Socket(outlet) => {
+                let burst = Burst { pieces: 0..1, segment_bytes: datagram.len() as u16, segments: 1 };
+                Sendoff { route: self, outlet, pieces: &[Span::of(datagram)] }.send(&[burst]);
+            }
+            Exit::Trays(delivery) => delivery.deliver(node, datagram),
+        }
+    }
 }
 
 impl Origin {
@@ -113,7 +163,8 @@ impl Wire {
         let mut origin = self.origins.get(way.origin)?.lock();
         let origin =
             origin.as_mut().filter(|origin| origin.address.is_ipv4() == way.destination.is_ipv4())?;
-        Some(Route { way, outlet: origin.outlet_for(way.destination, peer.slot()), is_cut: false })
+        let exit = Exit::Socket(origin.outlet_for(way.destination, peer.slot()));
+        Some(Route { way, exit, is_cut: false, flow: 0 })
     }
 }
 

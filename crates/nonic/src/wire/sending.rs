@@ -92,7 +92,7 @@ pub fn send_unreliably(terms: &Terms, psn: &mut Psn, route: &Route, rules: &mut 
 
 fn send_whole(terms: &Terms, psn: &mut Psn, route: &Route, rules: &Rules, outgoing: &Outgoing) -> Option<()> {
     let (pass, mut stage) = (rules.qp.node.pass(), Stage::take());
-    let mut outbox = Outbox::new(&mut stage, route);
+    let mut outbox = Outbox::new(&mut stage, &rules.qp.node, route);
     for nth in 0..terms.packets_for(outgoing.message.length) {
         let ((packet, bytes), mut memory) =
             (terms.request(&outgoing.message, nth..nth + 1, *psn), Spans::new());

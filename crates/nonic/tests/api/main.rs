@@ -5,6 +5,7 @@
 mod connections;
 mod devices;
 mod explanations;
+mod faults;
 mod memory;
 mod programs;
 mod queue_pairs;

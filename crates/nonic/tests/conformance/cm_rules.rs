@@ -118,7 +118,7 @@ fn completion_events_wait_for_established_or_establish(bed: &Testbed) {
     let ends = Unfinished::on(bed).exchange();
     ends.a_events.assert_no_event();
     // On a wire, data that arrives is as good as the last word.
-    if !bed.is_wire() {
+    if !bed.has_packets() {
         ends.b_events.assert_no_event();
     }
     ends.active.establish().unwrap();
@@ -147,7 +147,7 @@ fn data_before_the_last_word_can_establish_and_still_comes_second(bed: &Testbed)
     let (near, listener) = (bed.member(), bed.member().listener(Rc));
     for _ in 0..20 {
         let ends = Unfinished::new(&near, &listener).exchange();
-        if !bed.is_wire() {
+        if !bed.has_packets() {
             ends.passive.id.notify_data_arrived().unwrap();
         }
         ends.b_events.assert_event();

@@ -17,6 +17,7 @@ macro_rules! on_every_link {
             roce => |settings| settings.link = Link::Roce,
             zero_copy => |settings| settings.zero_copy = Switch(true),
             two_copy => |settings| settings.two_copy = Switch(true),
+            packets => |settings| settings.capture = CaptureName::new("/dev/null"),
             wire => |settings| (settings.link, settings.net) = (Link::Roce, crate::harness::new_host()),
         );
     };
@@ -39,6 +40,17 @@ macro_rules! on_every_link {
 macro_rules! on_every_link_but_iwarp {
     ($($case:ident),* $(,)?) => {
         on_every_link!(; not_on_iwarp: $($case),*);
+    };
+}
+
+/// For cases that set faults of their own.
+macro_rules! on_each_medium {
+    ($($case:ident),* $(,)?) => {
+        on_every_link!(@table [$($case)*]
+            ib => |settings| settings.link = Link::InfiniBand,
+            roce => |settings| (settings.link, settings.zero_copy) = (Link::Roce, Switch(true)),
+            wire => |settings| (settings.link, settings.net) = (Link::Roce, crate::harness::new_host()),
+        );
     };
 }
 
@@ -76,6 +88,8 @@ mod device_memory;
 mod domains;
 mod errors;
 mod fast_regions;
+mod faults_of_packets;
+mod faults_of_verbs;
 mod iwarp;
 mod lids;
 mod limits;

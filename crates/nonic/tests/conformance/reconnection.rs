@@ -16,7 +16,7 @@ fn a_send_that_was_turned_away_and_then_flushed_never_arrives(bed: &Testbed) {
     // A responder that has just been polling is the slowest to notice anything.
     (0..1000).for_each(|_| assert_eq!(poll(b.receive_cq()), None));
     a.move_to(State::Error);
-    if bed.is_wire() {
+    if bed.has_packets() {
         // A retry may still be on its way, and destroying any QP takes in all that has arrived.
         drop(b.endpoint(Rc));
     }

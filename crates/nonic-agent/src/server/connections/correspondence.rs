@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use nonic_proto::Qpn;
 use nonic_proto::cm::{CommId, Exchange, Letter, Phase};
-use nonic_proto::subnet::PKey;
+use nonic_proto::subnet::{PKey, Passage};
 
-use super::EndKey;
+use super::{EndKey, LocalCall};
 
 const MOST_EXCHANGES: usize = 1 << 18;
 
@@ -21,6 +21,15 @@ pub struct Route {
     pub local: IpAddr,
     pub peer: IpAddr,
     pub pkey: PKey,
+    /// Present if it stays on this host.
+    pub here: Option<Passage>,
+}
+
+impl Route {
+    /// The other host that it leads to.
+    pub fn host(self) -> Option<IpAddr> {
+        self.here.is_none().then_some(self.peer)
+    }
 }
 
 #[derive(Default)]
@@ -43,6 +52,7 @@ pub struct Entry {
     pub route: Route,
     pub end: EndKey,
     caller: Option<CommId>,
+    call: Option<Box<LocalCall>>,
 }
 
 impl Correspondence {
@@ -67,8 +77,17 @@ impl Correspondence {
         caller: Option<CommId>,
     ) {
         self.by_caller.extend(caller.map(|caller| ((route.peer, caller), id)));
-        self.entries.insert(id, Entry { exchange, route, end, caller });
+        self.entries.insert(id, Entry { exchange, route, end, caller, call: None });
         self.with(id, |_| ());
+    }
+
+    pub(super) fn keep_call(&mut self, id: CommId, call: LocalCall) {
+        self.entries.entry(id).and_modify(|entry| entry.call = Some(Box::new(call)));
+    }
+
+    /// What an active end on this host has asked for.
+    pub(super) fn call_of(&self, id: CommId) -> Option<LocalCall> {
+        self.entries.get(&id)?.call.as_deref().cloned()
     }
 
     /// The exchange that a letter from `peer` belongs to.

@@ -3,6 +3,7 @@
 mod correspondence;
 mod outage;
 mod remote;
+mod tapped;
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use self::correspondence::Correspondence;
 pub use self::correspondence::Route;
 use self::outage::Held;
 use super::ports::{PortKey, Ports};
+use super::taps::Taps;
 use crate::messages::{Binding, EndId, Notice, Path, ProcessId, Refusal};
 
 /// The most IDs of one process, counting requests that it has not read and ends in time-wait.
@@ -40,8 +42,10 @@ pub struct Connections {
     abroad: Correspondence,
     /// How many requests from other hosts each process has yet to act on.
     backlogs: HashMap<ProcessId, usize>,
+    pub taps: Taps,
 }
 
+#[derive(Clone)]
 struct LocalCall {
     caller: EndKey,
     space: PortSpace,
@@ -90,6 +94,7 @@ impl Connections {
             held: Vec::new(),
             abroad: Correspondence::default(),
             backlogs: HashMap::new(),
+            taps: Taps::default(),
         }
     }
 
@@ -136,6 +141,11 @@ impl Connections {
 
     fn call_here(&mut self, call: LocalCall, now: Instant) {
         let listener = self.ports.listener(call.space, call.path.remote);
+        let mut parties = [call.caller].into_iter().chain(listener.map(|(listener, _)| listener));
+        if parties.any(|(process, _)| self.taps.wants_letters(process)) {
+            let (caller, peer) = (call.caller, self.call_by_letter(call, now));
+            return self.introduce(caller, peer);
+        }
         let has_way = self.layout.connects(call.path.passage.from, call.path.passage.to);
         let patience = if has_way { LISTENER_GRACE } else { PATIENCE };
         if (listener.is_none() || !has_way) && now < call.began + patience {
@@ -240,7 +250,7 @@ impl Connections {
     }
 
     pub fn poll_notice(&mut self) -> Option<(ProcessId, Notice)> {
-        self.notices.pop_front()
+        self.notices.pop_front().or_else(|| self.taps.poll_notice())
     }
 
     fn carry(&mut self, now: Instant) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use nonic_proto::cm::{Message, PATIENCE, Silence};
-use nonic_proto::subnet::Layout;
+use nonic_proto::subnet::{Layout, Passage};
 
 use super::{Connections, EndKey, InTransit};
 
@@ -32,11 +32,15 @@ impl Connections {
     }
 
     pub(super) fn is_open(&self, message: &InTransit) -> bool {
+        message.way.is_none_or(|((sender, _), way)| {
+            self.is_way_open(way) && !self.is_partitioned(sender) && !self.is_partitioned(message.to.0)
+        })
+    }
+
+    pub(super) fn is_way_open(&self, way: Passage) -> bool {
         let gone = |port| self.layout.port(port).is_none_or(|port| port.is_removed);
         // A device that is being removed still takes leave of its peers.
-        message
-            .way
-            .is_none_or(|(_, way)| gone(way.from) || gone(way.to) || self.layout.connects(way.from, way.to))
+        gone(way.from) || gone(way.to) || self.layout.connects(way.from, way.to)
     }
 
     pub(super) fn hold(&mut self, message: InTransit, now: Instant) {

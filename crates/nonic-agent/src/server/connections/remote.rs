@@ -31,7 +31,8 @@ impl Connections {
         now: Instant,
     ) -> Result<Peer, RejectReason> {
         let (id, transaction) = self.abroad.draw().ok_or(RejectReason::NoResources)?;
-        let route = Route { local: path.local.ip(), peer: path.remote.ip(), pkey: path.passage.pkey };
+        let route =
+            Route { local: path.local.ip(), peer: path.remote.ip(), pkey: path.passage.pkey, here: None };
         if wire.has_ip_header {
             offer.private_data = add_ip_header(path.local, route.peer, &offer.private_data);
         }
@@ -89,6 +90,12 @@ impl Connections {
         now: Instant,
     ) -> Result<(), Discard> {
         let answer = match &letter.content {
+            Content::Request(call) if route.here.is_some() => {
+                match self.take_call_by_letter(route, letter, call, now) {
+                    Ok(()) => return Ok(()),
+                    Err(reason) => letter.refusal(reason, call.guid),
+                }
+            }
             Content::Request(call) => {
                 // A route can allow more than the port does, as when it leaves by another interface.
                 let largest_mtu = largest_mtu().ok_or(Discard::WrongPeer)?.min(self.layout.first_port().mtu);
@@ -163,8 +170,10 @@ impl Connections {
     /// A peer that offers a QP which is in a connection here has forgotten that connection, so
     /// both it and the new one end (specification, 12.9.8.3.1).
     fn end_stale(&mut self, route: Route, offer: &Offer, now: Instant) -> bool {
-        let stale =
-            self.abroad.connected_to(route.peer, offer.qpn).filter(|_| offer.transport.is_connected());
+        let stale = self
+            .abroad
+            .connected_to(route.peer, offer.qpn)
+            .filter(|_| offer.transport.is_connected() && route.here.is_none());
         stale
             .inspect(|key| {
                 _ = self.drive(*key, now, |connection| connection.handle_command(Command::Disconnect, now))
@@ -196,10 +205,6 @@ impl Connections {
                 false => connection.handle_silence(Silence::NoHost, now),
             });
         }
-    }
-
-    pub fn poll_letter(&mut self) -> Option<(Route, Letter)> {
-        self.abroad.outgoing.pop_front()
     }
 
     pub fn awaits_other_hosts(&self) -> bool {

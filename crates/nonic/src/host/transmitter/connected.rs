@@ -64,7 +64,11 @@ impl Transmitter {
     }
 
     fn copy_directly(&mut self, rules: &mut Rules, outgoing: &Outgoing) -> Step {
-        if self.reach(rules).is_none() {
+        let is_heard = self.reach(rules).is_some();
+        if self.leaves_to_packets(rules) {
+            return Step::Blocked;
+        }
+        if !is_heard {
             return self.go_unheard(rules, outgoing);
         }
         let outcome = self
@@ -112,7 +116,12 @@ impl Transmitter {
 
     #[cold]
     fn connect_lane(&mut self, rules: &mut Rules, outgoing: &Outgoing) -> Step {
-        let Some(intake) = self.reach(rules) else { return self.go_unheard(rules, outgoing) };
+        // This comes first, since it finds the peer's process.
+        let intake = self.reach(rules);
+        if self.leaves_to_packets(rules) {
+            return Step::Blocked;
+        }
+        let Some(intake) = intake else { return self.go_unheard(rules, outgoing) };
         if self.target.is_none() {
             return self.refuse_for_target(rules, &intake);
         }

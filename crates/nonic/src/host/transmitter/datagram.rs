@@ -8,15 +8,20 @@ use nonic_proto::{Gid, Qpn};
 
 use super::{Step, Transmitter};
 use crate::host::outbound::{Outbound, Snag};
+use crate::host::why_unheard;
+use crate::verbs::completion::Status;
 use crate::verbs::grh;
 use crate::verbs::qp::requester::Outgoing;
 use crate::verbs::qp::responder::Datagram;
 use crate::verbs::qp::rules::Rules;
 use crate::verbs::work::Destination;
+use crate::wire;
 
 /// A datagram waits this long for a receiver that is taking none, and is then dropped, so that one
 /// stopped process does not hold up the traffic to all the others.
 const DATAGRAM_PATIENCE: Duration = Duration::from_millis(250);
+
+const BAD_MEMORY: Snag = Snag::Fails(Status::LocalProtection);
 
 /// The receivers of the multicast datagram being sent, and how many have had their copy.
 pub struct FanOut(Arc<[Qpn]>, usize);
@@ -36,6 +41,9 @@ impl Transmitter {
             return if is_abroad {
                 self.send_abroad(rules, outgoing, &to)
             } else {
+                if rules.qp.node.tap.is_on() {
+                    wire::send_datagram_here(rules, outgoing, &to, None, &[]);
+                }
                 self.lose(rules, outgoing, &to.vector, to.qpn)
             };
         };
@@ -59,26 +67,33 @@ impl Transmitter {
         if to.qpn != Qpn::MULTICAST {
             return self.lose(rules, outgoing, &to.vector, to.qpn);
         }
-        let FanOut(receivers, served) =
+        let FanOut(receivers, mut served) =
             self.fan_out.take().unwrap_or_else(|| FanOut(rules.qp.node.receivers(group), 0));
+        let (own, is_on_network) = (rules.qp, rules.port().is_some_and(|port| port.is_on_network));
+        let is_blocked = |qpn| qpn == own.qpn && own.blocks_own_multicast;
+        // One packet meets one fate, and is captured once.
+        if own.node.host.own.wants_packets() {
+            let rest: Vec<_> = receivers[served..].iter().copied().filter(|qpn| !is_blocked(*qpn)).collect();
+            if !(rest.is_empty() && is_on_network)
+                && wire::send_datagram_here(rules, outgoing, to, Some(datagram.passage), &rest).is_none()
+            {
+                return self.meet(BAD_MEMORY, rules);
+            }
+            served = receivers.len();
+        }
         for (place, qpn) in receivers.iter().copied().enumerate().skip(served) {
-            let is_blocked = qpn == rules.qp.qpn && rules.qp.blocks_own_multicast;
-            if !is_blocked
+            if !is_blocked(qpn)
                 && let Err(snag) = self.put_in_lane(rules, outgoing, &Destination { qpn, ..*to }, datagram)
             {
                 self.fan_out = (snag == Snag::Full).then(|| FanOut(receivers.clone(), place));
                 return self.meet(snag, rules);
             }
         }
-        if rules.port().is_some_and(|port| port.is_on_network) {
-            self.send_abroad(rules, outgoing, to)
-        } else {
-            self.drop_unheard(rules, outgoing)
-        }
+        if is_on_network { self.send_abroad(rules, outgoing, to) } else { self.drop_unheard(rules, outgoing) }
     }
 
     fn send_abroad(&mut self, rules: &mut Rules, outgoing: &Outgoing, to: &Destination) -> Step {
-        if crate::wire::send_datagrams(rules, to).is_some() {
+        if wire::send_datagrams(rules, to).is_some() {
             Step::Moved
         } else if to.vector.group().is_none() {
             self.lose(rules, outgoing, &to.vector, to.qpn)
@@ -98,8 +113,18 @@ impl Transmitter {
     ) -> Result<bool, Snag> {
         // No verdict is awaited, so this is where a lane that was let go of is noticed.
         self.collect(to.qpn, rules);
-        let opened =
-            if self.lanes.get(to.qpn).is_some() { Ok(()) } else { self.open_datagram_lane(rules, to.qpn) };
+        let opened = match self.lanes.get(to.qpn) {
+            Some(_) => Ok(()),
+            None if rules.qp.node.wants_packets_to(to.qpn) => {
+                wire::send_datagram_here(rules, outgoing, to, Some(datagram.passage), &[to.qpn])
+                    .ok_or(BAD_MEMORY)?;
+                let is_heard = why_unheard(rules, &to.vector, to.qpn).is_none();
+                // As after a lane, a peer that leaves later is part of a teardown.
+                self.has_closed_lane |= is_heard;
+                return Ok(is_heard);
+            }
+            None => self.open_datagram_lane(rules, to.qpn),
+        };
         let sent = opened.and_then(|()| match self.lanes.get(to.qpn) {
             Some(lane) => lane.send_datagram(rules, outgoing, to, datagram).map(|()| true),
             None => Ok(false),

@@ -3,6 +3,7 @@
 mod connected;
 mod datagram;
 mod express;
+mod handover;
 mod losses;
 mod xrc;
 
@@ -14,6 +15,7 @@ use nonic_os::span::Spans;
 use nonic_proto::{Qpn, Srqn, Transport};
 
 use self::datagram::FanOut;
+use self::handover::Handover;
 use self::losses::FirstSilence;
 use self::xrc::Parked;
 use super::by_qpn::ByQpn;
@@ -56,6 +58,7 @@ pub struct Transmitter {
     has_greeted: bool,
     has_closed_lane: bool,
     receipt: Option<u32>,
+    handover: Handover,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -123,7 +126,7 @@ impl Transmitter {
     pub fn close(&mut self, node: &Node) {
         self.parked.close(node, |_| true);
         self.lanes.take_all().for_each(|lane| lane.close(node));
-        *self = Self { has_closed_lane: true, ..Self::default() };
+        *self = Self { has_closed_lane: true, handover: self.handover, ..Self::default() };
     }
 
     /// Whatever blocks a send is on the lane that was used last.

@@ -38,6 +38,8 @@ pub struct IwarpLink {
     awaits_ready: bool,
     /// For the one or the other thing that waits for that frame.
     alarm: Option<Instant>,
+    /// A fault holds the outbox back until then.
+    delayed_until: Option<Instant>,
     /// Why the link has halted its QP, and the Terminate that says so.
     ending: Option<(Ending, Vec<u8>)>,
 }
@@ -71,6 +73,7 @@ impl IwarpLink {
             outlet: Outlet::Clear,
             awaits_ready,
             alarm,
+            delayed_until: None,
             ending: None,
         })
     }

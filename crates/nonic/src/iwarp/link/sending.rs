@@ -1,5 +1,7 @@
 //! Taking a QP's sends from the rules, and putting them and its answers in the socket.
 
+use std::time::Instant;
+
 use nonic_proto::iwarp::{Ending, Fault, Reach, Segment};
 use nonic_proto::{Nak, Operation, Remote, RemoteKey};
 
@@ -19,8 +21,12 @@ impl IwarpLink {
     pub(super) fn send(&mut self, rules: &mut Rules) {
         let mut sent = 0;
         while self.outlet != Outlet::Broken && is_running(rules) {
-            if self.outbox.is_empty() {
+            let is_new = self.outbox.is_empty();
+            if is_new {
                 self.cut(rules);
+            }
+            if rules.qp.node.tap.is_on() && self.is_delayed(is_new, rules) {
+                return self.outlet = Outlet::Clear;
             }
             self.outlet = if self.outbox.is_empty() { Outlet::Clear } else { Outlet::Waiting };
             if self.outlet == Outlet::Clear || sent >= TURN_BYTES {
@@ -34,6 +40,18 @@ impl IwarpLink {
             }
             self.complete(rules);
         }
+    }
+
+    /// The outbox meets the process's faults once, while it `is_new`. An alarm ends its delay.
+    #[cold]
+    fn is_delayed(&mut self, is_new: bool, rules: &Rules) -> bool {
+        let (qp, now) = (rules.qp, Instant::now());
+        if is_new {
+            self.delayed_until =
+                self.outbox.meet_faults(|| qp.node.tap.judge_frame(qp.serial)).map(|wait| now + wait);
+            self.delayed_until.into_iter().for_each(|due| qp.node.set_alarm(qp, due));
+        }
+        self.delayed_until.is_some_and(|due| now < due)
     }
 
     #[inline]

@@ -68,6 +68,10 @@ impl Line {
         Self::new(end, token, Connection::active(Transport::Rc), Step::Dialling { call, began: now })
     }
 
+    pub fn without_socket(end: EndId, token: Token) -> Self {
+        Self::new(end, token, Connection::active(Transport::Rc), Step::Apart)
+    }
+
     pub fn passive(end: EndId, token: Token, conduit: Conduit, request: Greeting) -> Self {
         Self::new(end, token, Connection::passive(Transport::Rc), Step::Called(conduit, request))
     }

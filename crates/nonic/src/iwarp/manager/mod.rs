@@ -16,6 +16,7 @@ use nonic_agent::FabricId;
 use nonic_agent::messages::{EndId, Path, Refusal};
 use nonic_os::watch::Watch;
 use nonic_proto::cm::{Command, Event, Offer, Phase};
+use nonic_proto::fault::Rebuff;
 use nonic_proto::iwarp::{Ending, Fault, Greeting, Revision, Role};
 use nonic_proto::subnet::{Layout, PKey, Passage};
 use nonic_wire::iwarp::greeting::{self, Reading};
@@ -28,6 +29,7 @@ pub use self::places::check_free;
 use self::places::{Places, Site};
 use super::conduit::Conduit;
 use super::{Farewell, Opened, Report};
+use crate::node::Node;
 
 /// How long a peer's user may take over a request, or over a reply in peer-to-peer mode.
 pub const ANSWER_PATIENCE: Duration = Duration::from_secs(60);
@@ -116,6 +118,21 @@ impl Manager {
         self.add(token, Line::active(end, token, Call { path, offer, revision, may_move }, now), layout, now);
     }
 
+    /// Begins a connection that a fault has doomed. Nothing is sent.
+    pub fn connect_in_vain(&mut self, end: EndId, rebuff: Rebuff, layout: &Layout) {
+        let (token, now) = (self.office.agenda.new_token(), Instant::now());
+        let ending = if rebuff == Rebuff::Timeout { Ending::TimedOut } else { Ending::Rejected };
+        let mut line = Line::without_socket(end, token);
+        line.take_ending(ending, &mut self.office, now);
+        self.add(token, line, layout, now);
+    }
+
+    /// Takes up the process's faults and capture as they are now. A partition may have ended.
+    pub fn follow_tap(&mut self, node: &Arc<Node>) {
+        self.office.places.node = Arc::downgrade(node);
+        self.follow(&node.layout());
+    }
+
     pub fn command(&mut self, end: EndId, command: Command) -> Result<(Phase, Option<Opened>), Refusal> {
         let is_reuse = command == Command::Reuse;
         match self.with_end(end, |line, office| line.command(command, office, Instant::now())) {
@@ -171,7 +188,7 @@ impl Manager {
     fn take_call(&mut self, Caller { listener, conduit, request }: Caller, layout: &Layout, now: Instant) {
         let (local, remote) = (conduit.local, conduit.remote);
         let Some(port) = layout.port_with_gid(local.ip().into()) else { return };
-        if !port.is_active() {
+        if !port.is_active() || self.office.places.is_cut_off_from(remote) {
             return self.doors.keep_waiting(Caller { listener, conduit, request });
         }
         if request.wants_markers {

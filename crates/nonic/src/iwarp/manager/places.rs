@@ -4,15 +4,19 @@
 //! Unix socket of this user's fabric, so a device without `--net` opens no network socket.
 
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Weak;
 
 use nonic_agent::FabricId;
 use nonic_agent::messages::Path;
 use nonic_os::Errno;
 use nonic_os::stream::{self, Listener, Name, Stream};
 use nonic_proto::Gid;
+use nonic_proto::iwarp::Role;
 use nonic_proto::subnet::{Layout, Port};
 
 use crate::iwarp::conduit::Conduit;
+use crate::iwarp::transcript::Transcript;
+use crate::node::Node;
 
 /// Where a listener takes requests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,12 +48,23 @@ pub fn check_free(layout: &Layout, address: SocketAddr, one_family: bool) -> Res
 /// The names of a fabric's Unix sockets.
 pub struct Places {
     prefix: Vec<u8>,
+    /// For its faults and its capture.
+    pub node: Weak<Node>,
 }
 
 impl Places {
     pub fn new(fabric: &FabricId) -> Self {
         let user = rustix::process::geteuid().as_raw();
-        Self { prefix: format!("nonic/{user}/{:016x}/", fabric.guid().0).into() }
+        Self { prefix: format!("nonic/{user}/{:016x}/", fabric.guid().0).into(), node: Weak::new() }
+    }
+
+    pub fn is_cut_off_from(&self, peer: SocketAddr) -> bool {
+        self.node.upgrade().is_some_and(|node| node.tap.cuts_off(Some(peer.ip())))
+    }
+
+    fn conduit(&self, stream: Stream, role: Role, local: SocketAddr, remote: SocketAddr) -> Conduit {
+        let transcript = self.node.upgrade().and_then(|node| Transcript::begin(&node, role, local, remote));
+        Conduit::new(stream, local, remote, transcript)
     }
 
     pub fn listen(&self, Site { address, one_family }: Site) -> Result<Listener, Errno> {
@@ -60,7 +75,7 @@ impl Places {
     /// The port that the ID was given is only a wish if it `may_move`.
     pub fn call(&self, path: &Path, may_move: bool, layout: &Layout) -> Result<Conduit, Errno> {
         let Path { local, remote, traffic_class, .. } = *path;
-        if !layout.port(path.passage.from).is_some_and(Port::is_active) {
+        if !layout.port(path.passage.from).is_some_and(Port::is_active) || self.is_cut_off_from(remote) {
             return Err(Errno::NETDOWN);
         }
         let is_on_network = |address: SocketAddr| network_addresses(layout).any(|own| own == address.ip());
@@ -71,7 +86,7 @@ impl Places {
                 }
                 outcome => outcome,
             }?;
-            return stream.local_address().map(|local| Conduit::new(stream, local, remote));
+            return stream.local_address().map(|local| self.conduit(stream, Role::Initiator, local, remote));
         }
         let wildcard = if remote.is_ipv4() { IpAddr::from([0; 4]) } else { IpAddr::from([0; 16]) };
         let names = [Some(remote.ip()), Some(wildcard), None].map(|ip| self.listener_name(ip, remote.port()));
@@ -79,7 +94,11 @@ impl Places {
         let own =
             [&self.prefix[..], &pack(local), &pack(remote), &nonic_os::random()?.to_ne_bytes()].concat();
         let stream = Stream::call_unix(&own, &names)?;
-        if stream.is_same_user() { Ok(Conduit::new(stream, local, remote)) } else { Err(Errno::ACCESS) }
+        if stream.is_same_user() {
+            Ok(self.conduit(stream, Role::Initiator, local, remote))
+        } else {
+            Err(Errno::ACCESS)
+        }
     }
 
     /// None for a caller that has no business there.
@@ -92,7 +111,7 @@ impl Places {
                 (unpack(callee), unpack(caller))
             }
         };
-        Some(Conduit::new(stream, local, remote))
+        Some(self.conduit(stream, Role::Responder, local, remote))
     }
 
     fn listener_name(&self, ip: Option<IpAddr>, port: u16) -> Vec<u8> {

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use nonic_os::Errno;
 use nonic_os::mappings::Need;
 use nonic_os::sync::Mutex;
+use nonic_proto::fault::Call;
 use nonic_proto::{LocalKey, RemoteKey};
 
 pub use self::device::DeviceMemory;
@@ -106,6 +107,7 @@ impl Region {
     fn new(terms: Terms) -> Result<Self> {
         let node = terms.pd.node().clone();
         terms.pd.context().device().check_usable()?;
+        node.tap.check(Call::RegMr)?;
         terms.check()?;
         // SAFETY: whoever gave the terms vouches for the memory.
         let share = unsafe { Share::of(&node, terms.extent, terms.access) };
@@ -279,6 +281,7 @@ pub struct Window {
 impl Window {
     pub fn new(pd: &Arc<Pd>, kind: WindowKind) -> Result<Self> {
         pd.context().device().check_usable()?;
+        pd.node().tap.check(Call::AllocMw)?;
         Ok(Self { first_key: pd.node().add_window(pd.number(), kind)?, pd: pd.clone() })
     }
 

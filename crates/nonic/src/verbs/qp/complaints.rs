@@ -49,7 +49,12 @@ impl Rules<'_> {
         if self.qp.srq.is_some() { "no receive is posted on the QP's SRQ" } else { "no receive is posted" }
     }
 
-    fn blame_arrival_from(&mut self, source: Qpn, operation: Option<Operation>, why: String) {
+    /// Names the cause of a failure that no message has brought.
+    pub(super) fn blame_qp(&mut self, why: String) {
+        self.inquest().arrival.get_or_insert(Charge { message: String::new(), why });
+    }
+
+    pub(super) fn blame_arrival_from(&mut self, source: Qpn, operation: Option<Operation>, why: String) {
         let message = self.name_arrival(source, operation);
         self.inquest().arrival.get_or_insert(Charge { message, why });
     }
@@ -121,7 +126,9 @@ impl Rules<'_> {
         let length = match self.qp.transport {
             Transport::Ud => format!("{length}, counting {GRH_BYTES} for its GRH"),
             // The rest of it may still be on its way.
-            _ if self.has_peer_abroad() => format!("at least {length}"),
+            _ if self.has_peer_abroad() || self.qp.node.arena().tray.has_been_used() => {
+                format!("at least {length}")
+            }
             _ => length,
         };
         let why = format!("the receive has room for {}, and the message has {length}", bytes(room));
@@ -212,7 +219,11 @@ impl Rules<'_> {
     #[cold]
     pub(super) fn explain_refusal(&mut self, fault: ReceiveFault) {
         let charge = self.inquest().arrival.take();
-        let cause = charge.map(|Charge { message, why }| format!(" on {message}: {why}")).unwrap_or_default();
+        let cause = match charge {
+            Some(Charge { message, why }) if message.is_empty() => format!(": {why}"),
+            Some(Charge { message, why }) => format!(" on {message}: {why}"),
+            None => String::new(),
+        };
         match (fault, self.queues.arrival.receive) {
             (ReceiveFault::Completion(status), Some(id)) => {
                 let receive = self.qp.name_request("receive", id);

@@ -1,5 +1,6 @@
 //! The part of a QP that links and the connection manager use: its lock, and its changes of state.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use nonic_agent::messages::EndId;
@@ -10,6 +11,7 @@ use nonic_proto::{Qpn, Transport};
 
 use super::QpOptions;
 use super::attributes::{Change, Mask, State};
+use super::injected::are_receives_plain;
 use super::intake::Intake;
 use super::placement::Placement;
 use super::rules::{Queues, Rules, Stores};
@@ -41,6 +43,8 @@ pub struct QpCore {
     pub pd: PdNumber,
     pub signal_all: bool,
     pub blocks_own_multicast: bool,
+    /// Posting a receive needs no more than putting it in the QP's own queue.
+    pub(super) has_plain_receives: AtomicBool,
     pub attachments: Attachments,
     pub send_cq: Arc<CqCore>,
     pub receive_cq: Arc<CqCore>,
@@ -84,6 +88,8 @@ impl QpCore {
             device: pd.context().device().index(),
             pd: pd.number(),
             blocks_own_multicast: options.blocks_own_multicast,
+            has_plain_receives: are_receives_plain(pd.node(), options.transport, options.srq.is_some())
+                .into(),
             attachments: Attachments::default(),
             signal_all: options.signal_all,
             send_cq: options.send_cq.core.clone(),
@@ -358,7 +364,7 @@ impl Locked {
         let before = std::mem::replace(&mut rules.queues.intake, intake);
         self.drive(qp, |link, rules| {
             link.publish(rules, before, has_moved);
-            qp.show(if link.wire.is_some() {
+            qp.show(if link.is_abroad() {
                 Standing::ConnectedAbroad
             } else {
                 Standing::In(rules.attributes().state)

@@ -28,6 +28,13 @@ impl Execution<'_, '_> {
         let part =
             Part { message: *message, range: bytes.clone(), is_first: position.is_first(), datagram: None };
         let sender = self.sender();
+        if self.rules.qp.node.tap.has_script() {
+            // Only a WRITE's last packet shows that it needs a receive.
+            let is_send = matches!(message.operation, Operation::Send(_));
+            if message.operation.takes_receive() && (part.is_first || !is_send) {
+                self.rules.meet_receive_faults(sender.qpn, message.operation)?;
+            }
+        }
         {
             let (pass, mut memory) = (self.rules.qp.node.pass(), Spans::new());
             self.rules.open(&pass, &sender, &part, &mut memory)?;

@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use nonic_proto::fault::Rule;
+
 use super::complaints::{Charge, Hunger, LONG_WAIT};
 use super::rules::Rules;
 use super::send_queue::SendEntry;
@@ -22,6 +24,8 @@ pub struct Inquest {
     send: Option<(u64, Cause)>,
     /// Likewise, and since when it has been seen waiting, unless that has been told.
     overdue: Option<(u64, Option<Instant>)>,
+    /// Likewise, the first send that a fault has doomed.
+    pub(super) injected: Option<(u64, Rule)>,
     pub(super) arrival: Option<Charge>,
     pub(super) hunger: Hunger,
     losses: [Option<Instant>; Loss::Other as usize + 1],
@@ -96,9 +100,14 @@ impl Rules<'_> {
     /// It comes before the completion, since programs exit as soon as they see that.
     #[cold]
     pub(super) fn explain_failed_send(&mut self, status: Status) {
+        let injected = self.inquest().injected.take().map(|(number, rule)| (number, rule.blame().into()));
         let (named, sends) = (self.inquest().send.take(), &self.queues.sends);
         let Some(entry) = sends.entries.front().filter(|_| status != Status::Flushed) else { return };
-        let named = named.filter(|(number, _)| *number == sends.completed).map(|(_, cause)| cause);
+        let named = injected
+            .into_iter()
+            .chain(named)
+            .find(|(number, _)| *number == sends.completed)
+            .map(|(_, cause)| cause);
         let cause = named.or_else(|| self.local_fault(entry, status).map(Cause::from));
         let request = self.qp.name_request(words::work(entry.work), entry.id);
         let cause = cause.map(|cause| cause.to_string()).unwrap_or_default();

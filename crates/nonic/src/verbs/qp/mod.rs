@@ -6,6 +6,7 @@ pub mod complaints;
 mod core;
 pub mod execution;
 pub mod express;
+mod injected;
 pub mod inquest;
 pub mod intake;
 pub mod pacing;
@@ -17,9 +18,11 @@ pub mod send_queue;
 mod server;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use nonic_os::Errno;
 use nonic_os::biased::BiasedGuard;
+use nonic_proto::fault::Call;
 use nonic_proto::{Gid, Lid, Qpn, Srqn, Transport};
 
 use self::attributes::{Attributes, Change, State};
@@ -81,7 +84,6 @@ pub struct QpOptions {
 pub struct Qp {
     core: Arc<QpCore>,
     options: QpOptions,
-    has_connected_receives: bool,
     pd: Arc<Pd>,
 }
 
@@ -91,6 +93,7 @@ impl Qp {
         if options.transport != Transport::Rc {
             pd.node().check_not_iwarp("QPs but RC ones")?;
         }
+        pd.node().tap.check(Call::CreateQp)?;
         let is_own = |context| Arc::ptr_eq(context, pd.context());
         let are_cqs_own = is_own(options.send_cq.context()) && is_own(options.receive_cq.context());
         require(are_cqs_own, "a CQ belongs to another context")?;
@@ -114,9 +117,7 @@ impl Qp {
         let core =
             pd.node().add_qp(|number| QpCore::new(pd, &options, std::mem::take(&mut stores), number))?;
         core.show(Standing::In(State::Reset));
-        let has_connected_receives =
-            matches!(options.transport, Transport::Rc | Transport::Uc) && options.srq.is_none();
-        Ok(Self { core, options, has_connected_receives, pd: pd.clone() })
+        Ok(Self { core, options, pd: pd.clone() })
     }
 
     /// Why its iWARP stream has ended. That is known by the time anything is flushed.
@@ -141,6 +142,7 @@ impl Qp {
     /// Changes everything that `change` names, or nothing.
     pub fn modify(&self, change: &Change) -> Result<()> {
         self.core.node.check_not_inherited()?;
+        self.core.node.tap.check(Call::ModifyQp)?;
         self.core.modify(change, Author::User)
     }
 
@@ -188,7 +190,7 @@ impl Qp {
     #[inline(always)]
     pub fn post_receive(&self, id: u64, sges: &[Sge]) -> Result<()> {
         self.core.node.check_not_inherited()?;
-        if !self.has_connected_receives {
+        if !self.core.has_plain_receives.load(Relaxed) {
             self.prepare_for_receive()?;
         }
         let mut locked = self.core.lock();
@@ -205,7 +207,8 @@ impl Qp {
     fn prepare_for_receive(&self) -> Result<()> {
         require(self.core.srq.is_none(), "the QP takes its receives from an SRQ")?;
         require(self.core.transport != Transport::Xrc, "an XRC sender takes no receives")?;
-        if self.core.lock().queues.receives.len() == 0 {
+        self.core.node.tap.check(Call::PostRecv)?;
+        if self.core.transport == Transport::Ud && self.core.lock().queues.receives.len() == 0 {
             // Datagrams that came while no receive was posted are lost, as they are on an adapter.
             self.core.node.take_offers();
             drop(self.core.lock_caught_up());
@@ -259,7 +262,7 @@ impl SendBatch<'_> {
             if queues.placement.takes_sends_freely {
                 queues.sends.push(request, self.srq, self.qp)?;
             } else {
-                queues.push_with_care(*request, self.srq, self.qp)?;
+                Rules { qp: self.qp, queues }.push_under_faults(*request, self.srq)?;
             }
         }
         self.pushed += 1;

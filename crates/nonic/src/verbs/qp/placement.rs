@@ -17,9 +17,9 @@ pub struct Placement {
     metering: Option<Metering>,
     /// A packet holds two to this power of bytes.
     packet_bits: u32,
-    /// It is in RTS with no rate limit, and has a passage to one peer on this host.
+    /// It is in RTS with no rate limit or fault of the verbs, and has a passage to one peer on this host.
     pub is_open_to_express: bool,
-    /// It is known to take sends, and `--strict` has no wish to see them.
+    /// It is known to take sends, and neither `--strict` nor a fault has to see them.
     pub takes_sends_freely: bool,
 }
 
@@ -51,6 +51,9 @@ impl Rules<'_> {
         let has_source = |port: &&Port| {
             attributes.vector.global.is_none_or(|route| port.gid(route.source_index).is_some())
         };
+        // A partition stops a stream as an outage does.
+        let host = attributes.vector.global.map(|route| route.destination.to_ip());
+        let port = port.filter(|port| !port.is_iwarp() || !self.qp.node.tap.cuts_off(host));
         let peer = port.filter(has_source).and_then(|port| match has_peer_here {
             true => self.layout().follow(port, &attributes.vector),
             false => Some(port),
@@ -67,13 +70,14 @@ impl Rules<'_> {
         let (peer_lid, mtu) = (peer.map_or(Lid(0), |peer| peer.lid), self.port().map(|port| port.mtu));
         let packet_bits =
             if self.qp.transport == Transport::Ud { 31 } else { attributes.mtu.bytes().trailing_zeros() };
+        let is_watched = self.qp.node.audit.is_some() || self.qp.node.tap.has_script();
         let is_open_to_express = has_peer_here
             && passage.is_some()
             && self.qp.transport != Transport::Xrc
-            && self.qp.node.audit.is_none()
+            && !is_watched
             && attributes.state == State::Rts
             && attributes.rate_limit.kilobits_per_second == 0;
-        let takes_sends_freely = attributes.state.takes_sends() && self.qp.node.audit.is_none();
+        let takes_sends_freely = attributes.state.takes_sends() && !is_watched;
         self.queues.sends.datagram_bytes = mtu.unwrap_or_default().bytes();
         self.move_to(Placement {
             passage,

@@ -344,7 +344,7 @@ impl Rules<'_> {
     }
 
     #[cold]
-    fn halt(&mut self, nak: Nak, fault: ReceiveFault) -> Refusal {
+    pub(super) fn halt(&mut self, nak: Nak, fault: ReceiveFault) -> Refusal {
         self.queues.receive_fault.get_or_insert(fault);
         Refusal::Fatal(nak)
     }

@@ -36,6 +36,7 @@ impl QpCore {
             pd: srq.pd,
             signal_all: false,
             blocks_own_multicast: false,
+            has_plain_receives: false.into(),
             attachments: Default::default(),
             send_cq: cq.clone(),
             receive_cq: cq.clone(),
@@ -51,7 +52,7 @@ impl QpCore {
         if let Role::Server(server) = &self.role { Some(server.srq) } else { None }
     }
 
-    /// For a server whose peer is on another host.
+    /// For a server whose peer sends packets.
     #[inline]
     pub fn baton(&self) -> Option<&AtomicU64> {
         self.served_srq().and_then(|_| self.node.baton_of(self.qpn).ok())

@@ -80,9 +80,10 @@ impl XrcTarget {
                 && let Some((_, largest)) = node.route(port, &new.vector)?
             {
                 require(new.mtu <= largest, "the path MTU is too large for the route")?;
-                if old.state == State::Init {
-                    node.baton_of(self.qpn)?.store(Baton::first(new.receive_psn).to_bits(), Release);
-                }
+            }
+            // A peer on this host may turn to packets later.
+            if (old.state, new.state) == (State::Init, State::Rtr) {
+                node.baton_of(self.qpn)?.store(Baton::first(new.receive_psn).to_bits(), Release);
             }
             if new.state == State::Reset {
                 (state.resets, state.has_heard_peer) = (state.resets.wrapping_add(1), false);

@@ -2,6 +2,7 @@
 
 mod misdirected;
 mod strays;
+mod tray;
 
 use std::cell::RefCell;
 use std::iter::Peekable;
@@ -13,16 +14,18 @@ use nonic_agent::counters::Counter;
 use nonic_agent::messages::{Hint, Misdirected};
 use nonic_os::span::Spans;
 use nonic_os::udp::{Datagram, Inbox, Marks};
-use nonic_proto::subnet::PortId;
 use nonic_proto::transport::{Body, Discard, Drops, LastWord, Packet, SuspectPeers};
 use nonic_proto::{Qpn, Transport};
-use nonic_wire::Envelope;
+use nonic_wire::{Envelope, frames};
 
 use self::strays::Strays;
+pub use self::tray::TrayDesk;
 use super::outbox::{Outbox, Stage};
-use super::route::Way;
+use super::reception::expect_packets;
+use super::route::{Route, Way};
 use super::{Wire, datagrams};
 use crate::explain::About;
+use crate::host::Label;
 use crate::link::QpLink;
 use crate::node::Node;
 use crate::verbs::qp::QpCore;
@@ -36,6 +39,8 @@ pub struct Arrival<'a> {
     pub payload: &'a [u8],
     pub source: IpAddr,
     pub marks: Marks,
+    /// Present if it comes from this host.
+    pub label: Option<&'a Label>,
 }
 
 #[derive(Default)]
@@ -63,10 +68,10 @@ impl Haul {
     }
 }
 
-/// One batch, from one of the device's addresses.
+/// One batch, from one of the device's addresses or from its tray.
 pub struct Batch<'a> {
     pub node: &'a Arc<Node>,
-    pub wire: &'a Wire,
+    pub wire: Option<&'a Wire>,
     pub origin: usize,
     pub address: IpAddr,
     pub now: Instant,
@@ -77,35 +82,50 @@ pub struct Batch<'a> {
 
 impl Batch<'_> {
     pub fn dispatch(mut self, inbox: &Inbox) -> Haul {
-        let (mut keeping_acks, mut haul) = (self.keeping_acks.take(), Haul::default());
+        let (keeping_acks, mut haul) = (self.keeping_acks.take(), Haul::default());
         let mut arrivals =
             inbox.datagrams().filter_map(|datagram| self.check(&datagram, &mut haul)).peekable();
         if self.address.is_multicast() {
             arrivals.by_ref().for_each(|arrival| self.count(self.hand_to_group(arrival)));
         }
+        self.hand_out(&mut arrivals, keeping_acks);
+        drop(arrivals);
+        haul
+    }
+
+    #[inline]
+    fn hand_out<'d>(
+        &self,
+        arrivals: &mut Peekable<impl Iterator<Item = Arrival<'d>>>,
+        mut keeping_acks: Option<&mut Vec<Weak<QpCore>>>,
+    ) {
         while let Some(first) = arrivals.peek().copied() {
             let Packet { destination: qpn, srq, .. } = first.packet;
             if let Some(qp) = self.find_receiver(&first) {
-                self.take_run(&qp, &mut arrivals, keeping_acks.as_deref_mut());
+                self.take_run(&qp, arrivals, keeping_acks.as_deref_mut());
             }
             while let Some(arrival) =
                 arrivals.next_if(|next| (next.packet.destination, next.packet.srq) == (qpn, srq))
             {
                 let outcome = self.answer_for_departed(qpn, &arrival);
-                if outcome == Err(Discard::NoSuchQp) {
+                // A sender on this host can see for itself why it is not heard.
+                if outcome == Err(Discard::NoSuchQp) && arrival.label.is_none() {
                     self.tally.borrow_mut().strays.note_unheard(&arrival, self.node, self.now);
                 }
                 self.count(outcome);
             }
         }
-        drop(arrivals);
-        haul
     }
 
     #[inline]
     fn check<'d>(&self, datagram: &Datagram<'d>, haul: &mut Haul) -> Option<Arrival<'d>> {
         let (envelope, source) =
             (Envelope { source: datagram.source, destination: self.address }, datagram.source.ip());
+        let Marks { traffic_class, hop_limit } = datagram.marks;
+        let frame = || frames::over_udp(&envelope, (traffic_class, hop_limit), datagram.bytes);
+        if self.node.tap.is_on() && !self.node.admits(Some(source), Some(frame)) {
+            return None;
+        }
         let (decoded, mut tally) =
             (nonic_wire::decode(&envelope, datagram.nth, datagram.bytes), self.tally.borrow_mut());
         match decoded {
@@ -118,18 +138,23 @@ impl Batch<'_> {
         }
         let (packet, payload) = decoded.inspect_err(|reason| tally.drops.count(*reason)).ok()?;
         haul.note(&packet);
-        Some(Arrival { packet, payload, source, marks: datagram.marks })
+        Some(Arrival { packet, payload, source, marks: datagram.marks, label: None })
     }
 
     #[inline]
-    fn find_receiver(&self, &Arrival { packet, source, .. }: &Arrival) -> Option<Arc<QpCore>> {
+    fn find_receiver(&self, &Arrival { packet, source, label, .. }: &Arrival) -> Option<Arc<QpCore>> {
         if !packet.names_srq() {
             return self.node.find_qp(packet.destination).map(|(qp, _)| qp);
         }
         let found = self.node.find_server(packet.srq, packet.destination);
         // Receive offload can bring along a packet that is another process's.
-        if matches!(found, Err(Unserved::SrqAbsent)) && self.node.qp_index(packet.srq.0).is_some() {
-            self.node.answer_misdirected(Misdirected { target: packet.destination, source, psn: packet.psn });
+        if matches!(found, Err(Unserved::SrqAbsent))
+            && (label.is_some() || self.node.qp_index(packet.srq.0).is_some())
+        {
+            self.node.answer_misdirected(
+                Misdirected { target: packet.destination, source, psn: packet.psn },
+                label,
+            );
         }
         found.ok()
     }
@@ -139,7 +164,7 @@ impl Batch<'_> {
             return Err(Discard::NoSuchQp);
         }
         // What this fabric sends has reached its own members through their lanes.
-        if !self.wire.reception.stations.has(arrival.source) {
+        if self.wire.is_some_and(|wire| !wire.reception.stations.has(arrival.source)) {
             let receivers = self.node.own_receivers(self.address.into());
             for (qp, _number) in receivers.into_iter().filter_map(|qpn| self.node.find_qp(qpn)) {
                 let packet = Packet { destination: qp.qpn, ..arrival.packet };
@@ -190,14 +215,22 @@ impl Batch<'_> {
         match (&mut link.wire, arrival.packet.transport) {
             (_, transport) if transport != rules.qp.transport => Err(Discard::NoSuchQp),
             _ if arrival.packet.names_srq() != rules.qp.served_srq().is_some() => Err(Discard::NoSuchQp),
+            (None, Transport::Ud) if arrival.label.is_some() => {
+                expect_packets(rules.qp);
+                datagrams::receive(arrival, self.address, rules)
+            }
+            _ if arrival.label.is_some_and(|label| !is_from_peer(label, rules)) => Err(Discard::WrongPeer),
             _ if rules.passage().is_some_and(|own| !own.pkey.admits(arrival.packet.pkey)) => {
-                self.node.count_violation(PortId::FIRST, Counter::PKeyViolations);
+                self.node.count_violation(rules.sender().passage.from, Counter::PKeyViolations);
                 Err(Discard::BadPKey)
             }
             (Some(wire), _) => wire.receive(arrival, rules, self.now),
             (None, Transport::Ud) => {
-                self.wire.reception.expect(rules.qp, self.origin);
+                self.wire.iter().for_each(|wire| wire.reception.expect(rules.qp, self.origin));
                 datagrams::receive(arrival, self.address, rules)
+            }
+            (None, _) if arrival.label.is_some() => {
+                link.turn_to_packets(rules).receive(arrival, rules, self.now)
             }
             (None, _) => Err(Discard::WrongPeer),
         }
@@ -205,7 +238,7 @@ impl Batch<'_> {
 
     #[cold]
     fn answer_for_departed(&self, qpn: Qpn, arrival: &Arrival) -> Result<(), Discard> {
-        let index = self.node.qp_index(qpn).filter(|_| self.wire.parted.lock().contains_key(&qpn));
+        let index = self.node.qp_index(qpn).filter(|_| self.node.parted.0.lock().contains_key(&qpn));
         let record = index.and_then(|index| self.node.arena().vitals.last_words[index as usize].read());
         let ack =
             record.and_then(|words| LastWord::from_words(words).answer(arrival.source, &arrival.packet));
@@ -213,9 +246,17 @@ impl Batch<'_> {
             ack.ok_or(Discard::NoSuchQp)?,
             Way { origin: self.origin, destination: arrival.source, marks: Marks::default() },
         );
-        let route =
-            self.wire.route_to(way, ack.destination).filter(|_| self.node.layout().first_port().is_active());
-        Outbox::new(&mut Stage::take(), &route.ok_or(Discard::NoSuchQp)?).push_copy(&ack, &Spans::new());
+        let route = match (arrival.label, self.wire) {
+            (Some(label), _) => {
+                let is_open = self.node.layout().connects(label.passage.to, label.passage.from);
+                (is_open && label.sender == ack.destination).then(|| Route::back(self.node, label))
+            }
+            (None, wire) => wire
+                .and_then(|wire| wire.route_to(way, ack.destination))
+                .filter(|_| self.node.layout().first_port().is_active()),
+        };
+        Outbox::new(&mut Stage::take(), self.node, &route.ok_or(Discard::NoSuchQp)?)
+            .push_copy(&ack, &Spans::new());
         Err(Discard::Duplicate)
     }
 
@@ -225,4 +266,8 @@ impl Batch<'_> {
             self.tally.borrow_mut().drops.count(reason);
         }
     }
+}
+
+fn is_from_peer(label: &Label, rules: &Rules) -> bool {
+    label.sender == rules.attributes().peer && rules.passage().is_some_and(|own| own.faces(label.passage))
 }

@@ -53,7 +53,11 @@ impl Strays {
             _ => false,
         };
         let grace = if reason == Discard::OutOfSequence { GRACE } else { Duration::ZERO };
-        if !is_mistake || packet.body.is_response() || !self.is_due(packet, reason, grace, now) {
+        if !is_mistake
+            || arrival.label.is_some()
+            || packet.body.is_response()
+            || !self.is_due(packet, reason, grace, now)
+        {
             return;
         }
         let why = match (reason, attributes.vector.global.filter(|_| link.wire.is_some())) {

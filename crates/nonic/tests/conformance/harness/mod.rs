@@ -58,6 +58,11 @@ impl Testbed {
         self.0.net != Net::Off
     }
 
+    /// Whether messages are cut into packets, as they are on one host too with a capture.
+    pub fn has_packets(&self) -> bool {
+        self.is_wire() || self.0.capture.is_some()
+    }
+
     /// The GID indices by which members reach each other. The link-local GID stays on its host.
     pub fn gid_indices(&self) -> std::ops::Range<u8> {
         self.is_wire().into()..2
@@ -129,6 +134,11 @@ impl Member {
     /// Another process on the same host.
     pub fn neighbour(&self) -> Self {
         Self::join(self.settings.clone())
+    }
+
+    #[track_caller]
+    pub fn set_faults(&self, specification: &str) {
+        self.device.set_faults(specification.parse().unwrap()).unwrap();
     }
 
     pub fn with_other_context(&self) -> Self {
