@@ -8,6 +8,7 @@ pub mod fault;
 mod id_pool;
 pub mod iwarp;
 mod operation;
+pub mod rsocket;
 pub mod subnet;
 mod timing;
 pub mod transport;

@@ -9,6 +9,7 @@ mod icrc;
 pub mod iwarp;
 mod opcode;
 pub mod pcapng;
+pub mod rsocket;
 
 use nonic_proto::Mtu;
 use nonic_proto::fault::Fate;
