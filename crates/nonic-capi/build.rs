@@ -6,6 +6,7 @@ use std::process::Command;
 use std::{env, fs};
 
 const TABLE: &str = include_str!("exports.txt");
+const BYPASSED: &str = "close fcntl poll read readv write writev";
 const UNVERSIONED: &str = "unversioned";
 
 struct Export<'a> {
@@ -24,6 +25,8 @@ fn main() {
     link_with("-Wl,-soname,libibverbs.so.1");
     // The service thread runs this code, so `dlclose` must not unmap it.
     link_with("-Wl,-z,nodelete");
+    // See src/entry/bypass.rs.
+    BYPASSED.split_whitespace().for_each(|name| link_with(&format!("-Wl,--wrap={name}")));
     // An anonymous node must be alone in its script.
     let (unversioned, versioned) = nodes.iter().partition(|(node, _)| **node == UNVERSIONED);
     add_version_script("unversioned.map", unversioned);

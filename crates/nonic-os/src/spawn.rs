@@ -165,7 +165,7 @@ pub fn leave_session() -> std::io::Result<()> {
     // signal that was pending or ignored was meant for the parent.
     unsafe {
         for stream in 0..=2 {
-            libc::dup2(null, stream);
+            libc::dup3(null, stream, 0);
         }
         // If a stream was closed, it has taken that number.
         if null > 2 {

@@ -6,7 +6,8 @@ use std::os::fd::RawFd;
 use super::{Errno, guard};
 
 unsafe extern "C-unwind" {
-    /// The `libc` crate declares that this never unwinds, but a cancellation does.
+    /// The `libc` crate declares that this never unwinds, but a cancellation does. No preload takes this name.
+    #[link_name = "__read"]
     fn read(descriptor: c_int, buffer: *mut c_void, size: usize) -> isize;
 }
 

@@ -5,6 +5,7 @@ mod macros;
 
 mod arguments;
 mod blocking;
+mod bypass;
 mod convention;
 pub mod explained;
 pub mod probing;
