@@ -15,4 +15,5 @@ mod exit;
 mod handles;
 mod helpers;
 mod paths;
+mod rsocket;
 mod verbs;

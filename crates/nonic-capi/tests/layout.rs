@@ -18,6 +18,7 @@ const INCLUDES: &str = "
 #include <infiniband/verbs.h>
 #include <infiniband/ib.h>
 #include <rdma/rdma_cma.h>
+#include <rdma/rsocket.h>
 #include <rdma/ib_user_sa.h>
 #include <rdma/ib_user_verbs.h>
 ";

@@ -3,6 +3,7 @@
 
 pub mod access;
 pub mod barrier;
+pub mod bell;
 pub mod biased;
 pub mod cancel;
 pub mod clock;

@@ -47,6 +47,7 @@ mod lease;
 mod limits;
 mod link;
 mod node;
+mod rsocket;
 #[doc(hidden)]
 pub mod settings;
 mod strict;
@@ -109,5 +110,9 @@ pub mod raw {
 
     pub mod limits {
         pub use crate::limits::*;
+    }
+
+    pub mod rsocket {
+        pub use crate::rsocket::api::*;
     }
 }

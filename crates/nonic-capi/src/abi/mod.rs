@@ -21,12 +21,13 @@ mod memory;
 mod path;
 mod port;
 mod qp;
+mod rsocket;
 mod srq;
 mod work;
 
 pub use self::{
     address::*, cm::*, context::*, cq::*, device::*, domain::*, event::*, kernel::*, memory::*, path::*,
-    port::*, qp::*, srq::*, work::*,
+    port::*, qp::*, rsocket::*, srq::*, work::*,
 };
 
 use std::ffi::{c_char, c_int, c_void};

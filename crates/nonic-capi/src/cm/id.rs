@@ -133,7 +133,7 @@ impl Handle {
     }
 }
 
-fn path_record(route: &Route, vector: &AddressVector) -> ibv_sa_path_rec {
+pub fn path_record(route: &Route, vector: &AddressVector) -> ibv_sa_path_rec {
     let global = vector.global.unwrap_or_default();
     ibv_sa_path_rec {
         dgid: ibv_gid { raw: route.remote_gid.unwrap_or_default().0 },

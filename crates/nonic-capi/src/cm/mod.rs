@@ -7,7 +7,7 @@ mod connection;
 mod defaults;
 mod endpoint;
 mod event;
-mod id;
+pub mod id;
 mod multicast;
 mod queues;
 mod resolve;

@@ -7,6 +7,7 @@ mod captures;
 mod explanations;
 mod helpers;
 mod paths;
+mod rsockets;
 mod rust;
 mod scenarios;
 mod stock;

@@ -50,6 +50,18 @@ fn all_that_vendor_libraries_import_is_there() {
 }
 
 #[test]
+fn nothing_is_imported_that_librspreload_takes_over() {
+    // Releases after Debian's take these too.
+    const LATER: &str = "accept4 dup epoll_create epoll_create1 epoll_ctl epoll_wait fcntl64 sendfile64";
+    let sandbox = Sandbox::new();
+    let taken = symbols(&crate::rsockets::librspreload(&sandbox), true);
+    let taken: BTreeSet<_> = taken.iter().map(|symbol| &*symbol.name).chain(LATER.split(' ')).collect();
+    let mut imports = symbols(&sandbox.library_folder().join("libnonic.so"), false);
+    imports.retain(|symbol| taken.contains(&*symbol.name));
+    assert!(taken.contains("close") && imports.is_empty(), "add these to entry/bypass.rs: {imports:?}");
+}
+
+#[test]
 fn the_loader_binds_everything_to_one_copy() {
     let sandbox = Sandbox::new();
     let program = sandbox.compile(include_str!("c/loading.c"));

@@ -3,6 +3,7 @@
 mod control;
 mod group;
 mod inbox;
+mod plain;
 mod sender;
 
 use std::net::{IpAddr, SocketAddr};
@@ -13,6 +14,7 @@ use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 
 pub use self::group::{Steering, check_free, join_group, join_multicast};
 pub use self::inbox::{Datagram, Inbox};
+pub use self::plain::PlainSocket;
 pub use self::sender::{Bounce, Burst, MOST_BURSTS, Sender};
 
 /// The system's own cap, often 208 KiB, cuts this down.
@@ -40,9 +42,10 @@ fn open(address: IpAddr) -> Result<OwnedFd, Errno> {
 }
 
 fn set_option<T>(socket: impl AsFd, (level, name): (i32, i32), value: T) -> Result<(), Errno> {
-    let (place, size) = ((&raw const value).cast(), size_of::<T>() as libc::socklen_t);
+    let (place, size) = (&raw const value, size_of::<T>() as libc::socklen_t);
     // SAFETY: `place` has `size` readable bytes.
-    let failed = unsafe { libc::setsockopt(socket.as_fd().as_raw_fd(), level, name, place, size) };
+    let failed =
+        unsafe { libc::syscall(libc::SYS_setsockopt, socket.as_fd().as_raw_fd(), level, name, place, size) };
     if failed == 0 { Ok(()) } else { Err(crate::last_errno()) }
 }
 

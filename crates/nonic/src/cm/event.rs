@@ -165,6 +165,10 @@ impl Drop for Request {
 }
 
 impl Pending {
+    pub(crate) fn is_for(&self, id: &Id) -> bool {
+        Arc::ptr_eq(&self.end, &id.end)
+    }
+
     /// Does what librdmacm does as it hands an event over. In particular, an active end's QP
     /// becomes ready only here, so receives posted before this are in time.
     pub fn open(self) -> Event {
