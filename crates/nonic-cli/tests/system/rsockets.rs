@@ -7,11 +7,11 @@ use crate::support::background::{Background, eventually, new_fabric};
 use crate::support::scenarios::{BOTH_LINKS, DEFAULT, Modes, pass};
 use crate::support::{Expect, Sandbox};
 
-const STREAM_LINKS: Modes = &[""];
+const STREAM_LINKS: Modes = &["", "--link=iwarp"];
 
 #[test]
 fn streams() {
-    pass("system/c/rsocket_streams.c", &["", "--two-copy"]);
+    pass("system/c/rsocket_streams.c", &["", "--link=iwarp --strict=fail"]);
 }
 
 #[test]
@@ -27,6 +27,11 @@ fn waiting() {
 #[test]
 fn datagrams() {
     pass("system/c/rsocket_datagrams.c", BOTH_LINKS);
+}
+
+#[test]
+fn on_iwarp() {
+    pass("system/c/rsocket_iwarp.c", &["--link=iwarp"]);
 }
 
 #[test]

@@ -36,7 +36,7 @@ impl Consumer for Safe {
     type Cookie = completion::Posted;
     type Software = u64;
     /// A program behaves the same on every link, and no peer can write to a `Buffer`.
-    const LENIENCY: crate::iwarp::Leniency = crate::iwarp::Leniency::all();
+    const LENIENCY: crate::iwarp::Leniency = crate::iwarp::Leniency::WAITS_QUIETLY.complement();
 }
 
 /// Gives each type a `Debug` that shows the named methods' values and none of its insides.

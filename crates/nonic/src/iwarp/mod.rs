@@ -40,6 +40,8 @@ bitflags::bitflags! {
         const WAITS_FOR_RECEIVES = 1 << 1;
         /// A READ's own memory needs no remote right.
         const PRIVATE_READS = 1 << 2;
+        /// A passive end's sends wait for the caller in silence, because its program did not post them.
+        const WAITS_QUIETLY = 1 << 3;
     }
 }
 

@@ -61,7 +61,8 @@ impl Family {
 impl Stack {
     /// `flags` are those of `F_SETFL` and `F_SETFD`.
     pub fn open(&'static self, family: Family, kind: Kind, flags: [i32; 2]) -> Result<RawFd> {
-        if kind == Kind::Datagram && (family == Family::Gid || self.is_iwarp()) {
+        let (is_datagram, is_by_gid) = (kind == Kind::Datagram, family == Family::Gid);
+        if is_datagram && is_by_gid || self.is_iwarp() && (is_datagram || is_by_gid) {
             return Err(Errno::OPNOTSUPP);
         }
         let [status_flags, descriptor_flags] = flags;

@@ -76,7 +76,7 @@ impl Stack {
     }
 
     pub(super) fn is_iwarp(&self) -> bool {
-        false
+        self.device.node().iwarp.is_some()
     }
 
     pub(super) fn enrol(&self, make: impl FnOnce(Cookie) -> Socket) -> Arc<Socket> {

@@ -117,10 +117,12 @@ impl IwarpLink {
             if self.awaits_ready {
                 return self.halt(Ending::TimedOut, None, rules);
             }
-            complain(
-                &"a send is waiting because on iWARP the passive end cannot send first: \
+            if !self.leniency.contains(Leniency::WAITS_QUIETLY) {
+                complain(
+                    &"a send is waiting because on iWARP the passive end cannot send first: \
                  let the active end send first, or run that with --mpa p2p",
-            );
+                );
+            }
         }
         self.transmit(rules);
     }

@@ -121,7 +121,8 @@ impl Carrier {
                 (completion.length == SIGNAL_BYTES).then(|| u32::from_ne_bytes(bytes))
             }
         };
-        self.post_receive(nth).ok()?;
+        // If this fails so has the QP, but the signal came before that.
+        _ = self.post_receive(nth);
         format::decode_signal(word?)
     }
 

@@ -9,7 +9,6 @@ use nonic_proto::rsocket::{Area, Failure, Flow, Hello, Mapping, Post};
 
 use super::carrier::Carrier;
 use crate::cm::api::Id;
-use crate::error::Error;
 use crate::rsocket::Result;
 use crate::rsocket::memory::Queues;
 use crate::rsocket::socket::Ready;
@@ -35,8 +34,6 @@ struct Mapped {
 enum Closing {
     NotAsked,
     Draining,
-    /// On iWARP a send completes once TCP has it, so only the end of the connection shows that the peer has.
-    AwaitingEnd,
     Over,
 }
 
@@ -76,13 +73,18 @@ impl Connection {
             },
             // Receives that have succeeded may lie behind a flushed send.
             Status::Flushed if completion.id & Queues::RECEIVE == 0 => {}
-            // There the peer's close flushes this end too.
-            Status::Flushed if self.carrier.is_iwarp || self.closing == Closing::Over => {
-                self.flow.handle_hang_up()
-            }
+            Status::Flushed if self.closing == Closing::Over => self.flow.handle_hang_up(),
+            // There any end of the connection flushes this end, and the event that follows says which it was.
+            Status::Flushed if self.carrier.is_iwarp => {}
             Status::RetryExceeded => self.flow.handle_failure(Failure::TimedOut),
             _ => self.flow.handle_failure(Failure::Reset),
         }
+    }
+
+    /// An iWARP connection that was cut may have lost data, so that is no end of file.
+    pub(super) fn take_disconnect(&mut self) {
+        let failure = |errno| if errno == Errno::TIMEDOUT { Failure::TimedOut } else { Failure::Reset };
+        self.take_end(self.id.ending_errno().map(failure));
     }
 
     /// The connection manager has said that the connection is over.
@@ -105,9 +107,8 @@ impl Connection {
         let is_due = self.closing == Closing::Draining && self.flow.is_drained()
             || self.closing == Closing::NotAsked && self.flow.failure().is_some();
         if is_due {
-            let awaits_end =
-                self.id.disconnect().is_ok() && self.carrier.is_iwarp && self.flow.failure().is_none();
-            self.closing = if awaits_end { Closing::AwaitingEnd } else { Closing::Over };
+            _ = self.id.disconnect();
+            self.closing = Closing::Over;
         }
         self.flow.owes_post()
     }
@@ -181,9 +182,7 @@ impl Connection {
             // SAFETY: the caller's promise.
             let region = unsafe { Region::register(&self.carrier.queues.pd, extent, access) }?;
             let area = Area { start: Remote { address: extent.iova, key: region.remote_key() }, length };
-            let full =
-                || Error::new(Errno::NOMEM, "the peer has no room for a mapping: it must set RDMA_IOMAPSIZE");
-            Ok::<_, Error>((self.flow.map(Mapping { offset, area }).ok_or_else(full)?, region))
+            Ok::<_, Errno>((self.flow.map(Mapping { offset, area }).ok_or(Errno::NOMEM)?, region))
         };
         let exposed = offset.map(expose).transpose()?;
         self.mapped.push(Mapped { extent, exposed });

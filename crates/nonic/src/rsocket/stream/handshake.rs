@@ -8,7 +8,7 @@ use nonic_wire::rsocket::{GID_REQUEST_PADDING, decode_hello, encode_hello};
 
 use super::carrier::Carrier;
 use super::connection::Connection;
-use crate::cm::api::{Event, EventKind, Id, Parameters, Pending, Request};
+use crate::cm::api::{Event, EventKind, Id, IdOption, Leniency, Parameters, Pending, Request};
 use crate::rsocket::Result;
 use crate::rsocket::opening::Family;
 use crate::rsocket::options::Sizes;
@@ -37,6 +37,8 @@ impl Handshake {
         (request, peer): (Request, Hello),
     ) -> Result<Box<Self>> {
         let id = request.into_id(&socket.stack.connections, socket.cookie)?;
+        // On iWARP it cannot send before its caller has, which rdma-core does only in its program's first call.
+        id.set_option(IdOption::Lenient(Leniency::WAITS_QUIETLY))?;
         let carrier = Carrier::new(socket, &id, sizes)?;
         id.accept(&Parameters {
             private_data: encode_hello(&carrier.hello()),
@@ -112,7 +114,7 @@ impl Socket {
                     listener.take_request(request, peer);
                 }
             }
-            (Role::Connected(connection), EventKind::Disconnected) => connection.take_end(None),
+            (Role::Connected(connection), EventKind::Disconnected) => connection.take_disconnect(),
             (
                 Role::Connected(connection),
                 EventKind::DeviceRemoval | EventKind::Rejected(_) | EventKind::Unreachable(_),
