@@ -10,6 +10,9 @@ use crate::explain::{About, words};
 use crate::verbs::cq::CqCore;
 use crate::verbs::qp::{Capacities, QpCore};
 
+/// Programs ask for this depth of a queue that they have no use for. So such a queue counts once it is used.
+const PLACEHOLDER: u32 = 1;
+
 /// By the address of the CQ.
 #[derive(Default)]
 pub struct Room(HashMap<usize, Demand>);
@@ -56,17 +59,40 @@ impl Room {
 impl Audit {
     /// The QP is leaving RESET. Until then it was harmless, like those that middleware makes to probe the device.
     pub fn book(&self, qp: &QpCore, capacities: Capacities) {
+        let own = Some(capacities.receives).filter(|depth| *depth != PLACEHOLDER);
+        let receives = qp.srq.as_ref().map(|srq| srq.depth()).or(own);
+        let sends = Some(capacities.sends).filter(|depth| *depth != PLACEHOLDER);
+        self.book_queues(qp, [sends, receives]);
+    }
+
+    /// A send is being posted.
+    pub fn book_sends(&self, qp: &QpCore, capacities: Capacities) {
+        if capacities.sends == PLACEHOLDER {
+            self.book_queues(qp, [Some(PLACEHOLDER), None]);
+        }
+    }
+
+    /// A receive is being posted, to a queue of the QP's own.
+    pub fn book_receives(&self, qp: &QpCore, capacities: Capacities) {
+        if capacities.receives == PLACEHOLDER {
+            self.book_queues(qp, [None, Some(PLACEHOLDER)]);
+        }
+    }
+
+    fn book_queues(&self, qp: &QpCore, depths: [Option<u32>; 2]) {
         // A dispatcher books room in its CQ by itself.
         if qp.dossier.get().is_some() {
             return;
         }
-        let depths = [capacities.sends, qp.srq.as_ref().map_or(capacities.receives, |srq| srq.depth())];
         let mut room = self.room.lock();
         for ((cq, queue), depth) in queues_of(qp).into_iter().zip(depths) {
-            let demand = room.0.entry(Arc::as_ptr(cq).addr()).or_default();
-            let (_, users) = demand.queues.entry(queue).or_insert((depth, 0));
-            *users += 1;
-            demand.entries += if *users == 1 { depth.into() } else { 0 };
+            let Some(depth) = depth else { continue };
+            let Demand { entries, queues, .. } = room.0.entry(Arc::as_ptr(cq).addr()).or_default();
+            let (_, users) = queues.entry(queue).or_insert_with(|| {
+                *entries += u64::from(depth);
+                (depth, 0)
+            });
+            *users += usize::from(matches!(queue, Queue::Shared { .. }));
         }
         drop(room);
         [&qp.send_cq, &qp.receive_cq].into_iter().for_each(|cq| self.check_room(About::Qp(qp), cq));

@@ -90,6 +90,22 @@ SCENARIO(small_cq)
 	close_end(end);
 }
 
+/* Only variant 1 uses its receive queue. */
+SCENARIOS(receive_queue_of_one, 2)
+{
+	struct end *end = open_bare_end();
+	struct ibv_qp_init_attr request = qp_request(end, IBV_QPT_RC);
+	request.recv_cq = end->sends;
+	request.cap = (struct ibv_qp_cap){.max_send_wr = 2 * DEPTH, .max_recv_wr = 1};
+	end->qp = MUST(ibv_create_qp(end->pd, &request));
+	QP_FACT("qp", end->qp);
+	FACT("cq", "CQ %p", end->sends);
+	connect_to(end, card_of(end));
+	if (variant)
+		post_receive(end);
+	close_end(end);
+}
+
 SCENARIO(cq_is_shrunk)
 {
 	struct end *end = looped_end();

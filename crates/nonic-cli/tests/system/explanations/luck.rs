@@ -54,6 +54,10 @@ const ROWS: &[Row] = &[
         "{qp}: strict: {cq} holds 64 completions, and its queues hold 65 requests: it can overrun",
         "status 99",
     ]),
+    ("receive_queue_of_one 0 --strict=fail", &[]),
+    ("receive_queue_of_one 1 --strict", &[
+        "{qp}: strict: {cq} holds 64 completions, and its queues hold 65 requests: it can overrun",
+    ]),
     ("cq_is_shrunk 0 --strict", &[
         "strict: {cq} holds 31 completions, and its queues hold 32 requests: it can overrun",
     ]),

@@ -35,6 +35,7 @@ impl Queues {
     }
 
     fn show_newest_send(&mut self, audit: &Audit, qp: &QpCore) {
+        audit.book_sends(qp, self.sends.capacities);
         let (sends, count) = (&self.sends, self.sends.entries.len());
         let Some(entry) = sends.entries.back() else { return };
         let sges =

@@ -30,7 +30,10 @@ impl QpCore {
 }
 
 pub(super) fn are_receives_plain(node: &Node, transport: Transport, has_srq: bool) -> bool {
-    matches!(transport, Transport::Rc | Transport::Uc) && !has_srq && !node.tap.has_script()
+    matches!(transport, Transport::Rc | Transport::Uc)
+        && !has_srq
+        && node.audit.is_none()
+        && !node.tap.has_script()
 }
 
 impl Rules<'_> {

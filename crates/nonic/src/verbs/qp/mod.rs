@@ -208,6 +208,12 @@ impl Qp {
         require(self.core.srq.is_none(), "the QP takes its receives from an SRQ")?;
         require(self.core.transport != Transport::Xrc, "an XRC sender takes no receives")?;
         self.core.node.tap.check(Call::PostRecv)?;
+        if let Some(audit) = &self.core.node.audit {
+            let locked = self.core.lock();
+            if locked.queues.attributes.state != State::Reset {
+                audit.book_receives(&self.core, self.options.capacities);
+            }
+        }
         if self.core.transport == Transport::Ud && self.core.lock().queues.receives.len() == 0 {
             // Datagrams that came while no receive was posted are lost, as they are on an adapter.
             self.core.node.take_offers();
