@@ -1,10 +1,13 @@
 //! Why a connection manager ID's event is a failure.
 
+use std::net::SocketAddr;
+
 use nonic_proto::cm::{PortSpace, RejectReason, Rejection, Silence};
 
 use super::end::{End, Stage, State};
 use super::id::Id;
 use crate::explain::{About, Explanation, Voice};
+use crate::iwarp::why_handshake_failed;
 
 impl Id {
     /// Of the last event that was read and was a failure.
@@ -22,13 +25,20 @@ impl End {
     pub(super) fn explain_rejection(&self, state: &mut State, rejection: &Rejection) {
         let is_caller = state.peer.is_none();
         let (port, space) = (state.remote.map_or(0, |remote| remote.port()), space_name(state.space));
+        let is_abroad = |peer: SocketAddr| self.node.layout().port_with_gid(peer.ip().into()).is_none();
         let why = match rejection.reason {
+            RejectReason::InvalidServiceId if state.is_iwarp && state.remote.is_some_and(is_abroad) => {
+                format!(
+                    "TCP's connection was refused. Possible causes: nobody listens there on port {port}, or only without --net, or a firewall refuses it"
+                )
+            }
             RejectReason::InvalidServiceId if state.wire.is_some() => {
                 format!("nobody listens there on port {port} of {space}")
             }
             RejectReason::InvalidServiceId => format!(
                 "nobody listens there on port {port} of {space}, among the programs with this one's --fabric, --link and --net"
             ),
+            _ if state.ending.is_some() => state.ending.map(why_handshake_failed).unwrap_or_default(),
             RejectReason::InvalidTransport => "the listener is for another type of QP".into(),
             RejectReason::InvalidMtu => {
                 "the peer has a smaller MTU than this host: give both interfaces the same".into()
@@ -58,7 +68,7 @@ impl End {
 
     pub(super) fn explain_silence(&self, state: &mut State, silence: Silence) {
         if let Some(ending) = state.ending {
-            return self.explain(state, "UNREACHABLE", ending);
+            return self.explain(state, "UNREACHABLE", why_handshake_failed(ending));
         }
         let is_joined = state.passage.is_some_and(|way| self.node.layout().connects(way.from, way.to));
         let why = match silence {

@@ -74,13 +74,17 @@ impl Landing<'_, '_> {
     }
 
     #[cold]
-    fn judge(&self, refusal: Refusal, message: &Message) -> Halt {
+    fn judge(&mut self, refusal: Refusal, message: &Message) -> Halt {
         let access = self.execution.rules.attributes().access;
         Halt::Fault(match (refusal, message.operation) {
             (Refusal::NotReady, _) if self.leniency.contains(Leniency::WAITS_FOR_RECEIVES) => {
                 return Halt::Later;
             }
-            (Refusal::NotReady, _) => Fault::NoBuffer,
+            (Refusal::NotReady, operation) => {
+                let why = format!("{}, and iWARP does not try again", self.execution.rules.lack_of_receive());
+                self.execution.rules.blame_arrival(Some(operation), why);
+                Fault::NoBuffer
+            }
             (Refusal::Dropped, _) => Fault::Local,
             (Refusal::Fatal(Nak::InvalidRequest), Operation::Send(_)) => Fault::TooLong,
             (Refusal::Fatal(Nak::AccessViolation), Operation::Send(_)) => Fault::CannotInvalidate,

@@ -6,6 +6,7 @@
 
 mod conduit;
 mod execution;
+mod failures;
 mod inbox;
 mod link;
 mod manager;
@@ -22,6 +23,7 @@ use nonic_os::watch::Watch;
 use nonic_proto::iwarp::{Ending, Revision, Terms};
 
 use self::conduit::Conduit;
+pub use self::failures::why_handshake_failed;
 pub use self::link::IwarpLink;
 use self::manager::Manager;
 pub use self::manager::{News, check_free};

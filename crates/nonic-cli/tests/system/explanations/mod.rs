@@ -3,6 +3,7 @@
 mod luck;
 mod mistakes;
 mod misuse;
+mod streams;
 
 use std::path::Path;
 use std::sync::Mutex;

@@ -4,24 +4,24 @@ mod receiving;
 mod sending;
 
 use std::os::fd::AsFd;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use nonic_agent::messages::EndId;
-use nonic_os::complain;
 use nonic_os::watch::Interest;
 use nonic_proto::iwarp::{Ending, Fault, Role, Stream};
 
 use super::conduit::Conduit;
+use super::failures;
 use super::inbox::Inbox;
 use super::manager::ANSWER_PATIENCE;
 use super::outbox::Outbox;
 use super::progress::Haul;
 use super::{Farewell, Iwarp, Leniency, Opened, Report};
+use crate::explain::About;
+use crate::verbs::qp::complaints::LONG_WAIT;
+use crate::verbs::qp::inquest::Loss;
 use crate::verbs::qp::requester::Outgoing;
 use crate::verbs::qp::rules::Rules;
-
-/// How long a passive end's first send waits before its user is told why.
-const FIRST_SEND_PATIENCE: Duration = Duration::from_secs(3);
 
 pub struct IwarpLink {
     end: EndId,
@@ -90,7 +90,7 @@ impl IwarpLink {
             self.send(rules);
         }
         if self.stream.awaits_peer() && self.alarm.is_none() && rules.has_unissued() {
-            rules.qp.node.set_alarm(rules.qp, *self.alarm.insert(Instant::now() + FIRST_SEND_PATIENCE));
+            rules.qp.node.set_alarm(rules.qp, *self.alarm.insert(Instant::now() + LONG_WAIT));
         }
         self.watch(rules);
     }
@@ -117,11 +117,15 @@ impl IwarpLink {
             if self.awaits_ready {
                 return self.halt(Ending::TimedOut, None, rules);
             }
-            if !self.leniency.contains(Leniency::WAITS_QUIETLY) {
-                complain(
-                    &"a send is waiting because on iWARP the passive end cannot send first: \
-                 let the active end send first, or run that with --mpa p2p",
-                );
+            if !self.leniency.contains(Leniency::WAITS_QUIETLY)
+                && rules.has_unissued()
+                && rules.is_first(Loss::Unheard)
+            {
+                About::Qp(rules.qp).explain(format!(
+                    "{} has been waiting for {LONG_WAIT:?}: on iWARP the passive end cannot send first. Let the active \
+                     end send first, or run that with --mpa p2p",
+                    rules.name_outgoing()
+                ));
             }
         }
         self.transmit(rules);
@@ -160,6 +164,9 @@ impl IwarpLink {
             Ending::Terminated(fault) => nonic_wire::iwarp::terminate(fault, culprit),
             _ => Vec::new(),
         };
+        if self.ending.is_none() && !ending.is_orderly() {
+            rules.blame_stream(self.conduit.remote, failures::why_ended(ending));
+        }
         self.ending.get_or_insert((ending, terminate));
         rules.lose_stream(ending.is_orderly());
     }

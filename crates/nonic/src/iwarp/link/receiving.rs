@@ -3,6 +3,7 @@
 use nonic_proto::iwarp::{Body, Ending, Fault, Halt};
 
 use super::{IwarpLink, is_running, with_iwarp};
+use crate::explain::Cause;
 use crate::iwarp::Report;
 use crate::iwarp::execution::Landing;
 use crate::iwarp::inbox::Inbox;
@@ -49,20 +50,29 @@ impl IwarpLink {
                     self.is_stalled = true;
                     break;
                 }
-                Err(Halt::Fault(fault)) => self.halt(
-                    Ending::Terminated(fault),
-                    Some(frame).filter(|_| fault != Fault::BadCrc),
-                    rules,
-                ),
+                Err(Halt::Fault(fault)) => self.terminate(fault, frame, rules),
                 Err(Halt::Terminated { fault, blames_oldest }) => {
                     if blames_oldest {
-                        rules.fail_oldest(status_of(fault));
+                        let why = format!("its Terminate says that {fault}");
+                        rules.fail_oldest_because(status_of(fault), Cause::at(self.conduit.remote, why));
                     }
                     self.halt(Ending::PeerTerminated(fault), None, rules);
                 }
             }
         }
         rules.deliver();
+    }
+
+    #[cold]
+    fn terminate(&mut self, fault: Fault, frame: &[u8], rules: &mut Rules) {
+        // A missing receive has been named by now.
+        if fault == Fault::NoBuffer {
+            let most = rules.attributes().responder_resources;
+            let why =
+                format!("it is one READ or atomic too many for this end's responder_resources of {most}");
+            rules.blame_arrival(None, why);
+        }
+        self.halt(Ending::Terminated(fault), Some(frame).filter(|_| fault != Fault::BadCrc), rules);
     }
 
     #[inline]

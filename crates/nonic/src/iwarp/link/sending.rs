@@ -74,7 +74,7 @@ impl IwarpLink {
                     self.stream.push(outgoing.message, sink, outgoing);
                     rules.issue(&outgoing);
                 }
-                None => rules.doom_outgoing(Status::LocalProtection),
+                None => refuse_memory(&outgoing, rules),
             }
         }
     }
@@ -108,10 +108,23 @@ impl IwarpLink {
                 self.halt(Ending::Terminated(Fault::Local), None, rules);
             }
             Loss::Answer(request) => {
+                let why = "the memory of an RDMA READ was deregistered, unmapped or protected before it had all been sent";
+                rules.blame_arrival(None, why);
                 rules.refuse_request(Nak::AccessViolation);
                 let culprit = nonic_wire::iwarp::encode(&Segment::bare(request), &[]);
                 self.halt(Ending::Terminated(Fault::Source(Reach::UnknownKey)), Some(&culprit), rules);
             }
         }
+    }
+}
+
+#[cold]
+fn refuse_memory(outgoing: &Outgoing, rules: &mut Rules) {
+    if rules.has_good_memory(outgoing) {
+        let why =
+            "on iWARP the region that a READ lands in needs IBV_ACCESS_REMOTE_WRITE, and its own lacks that";
+        rules.doom_outgoing_because(Status::LocalProtection, why);
+    } else {
+        rules.doom_outgoing(Status::LocalProtection);
     }
 }

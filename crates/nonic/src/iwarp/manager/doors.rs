@@ -5,17 +5,19 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use nonic_agent::messages::EndId;
+use nonic_os::Errno;
 use nonic_os::stream::Listener;
 use nonic_os::watch::{Interest, Watched};
-use nonic_os::{Errno, complain};
-use nonic_proto::iwarp::{Greeting, Role};
+use nonic_proto::iwarp::{Ending, Greeting, Role};
 use nonic_proto::subnet::Layout;
 
 use super::agenda::{Agenda, Token};
 use super::places::{Places, Site};
 use super::read_greeting;
 use crate::error::{Error, Result};
+use crate::explain::About;
 use crate::iwarp::conduit::Conduit;
+use crate::iwarp::failures::explain_turning_away;
 
 const REQUEST_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -75,7 +77,9 @@ impl Doors {
     /// Listens on the addresses that the port has gained, and no longer on those that it has lost.
     pub fn follow(&mut self, layout: &Layout, agenda: &mut Agenda) {
         for (listener, site) in self.sites.clone() {
-            _ = self.follow_for(listener, site, layout, agenda).inspect_err(complain);
+            _ = self
+                .follow_for(listener, site, layout, agenda)
+                .map_err(|error| About::Process.explain(error));
         }
     }
 
@@ -159,11 +163,18 @@ impl Doors {
     /// No Terminate is due to a caller that does not speak MPA (RFC 5044, 7.1.2).
     fn hear(&mut self, token: Token, agenda: &Agenda, now: Instant) -> Option<Caller> {
         let mut stranger = self.strangers.remove(&token)?;
-        let request = read_greeting(&mut stranger.conduit, &mut stranger.heard, Role::Initiator).ok()?;
-        if let Some(request) = request {
+        let (from, to) = (stranger.conduit.remote, stranger.conduit.local);
+        let request = read_greeting(&mut stranger.conduit, &mut stranger.heard, Role::Initiator);
+        // One that only calls and hangs up may be seeing whether the port is open.
+        if matches!(request, Err(Ending::Terminated(_))) {
+            explain_turning_away(from, to, "what it sent is not an MPA request of revision 1 or 2");
+        }
+        if let Some(request) = request.ok()? {
             return Some(Caller { listener: stranger.listener, conduit: stranger.conduit, request });
         }
-        if now < stranger.until && stranger.conduit.watch(&agenda.watch, token, Interest::IN).is_ok() {
+        if now >= stranger.until {
+            explain_turning_away(from, to, &format!("it sent no whole MPA request in {REQUEST_PATIENCE:?}"));
+        } else if stranger.conduit.watch(&agenda.watch, token, Interest::IN).is_ok() {
             self.strangers.insert(token, stranger);
         }
         None

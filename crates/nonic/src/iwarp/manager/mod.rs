@@ -28,6 +28,7 @@ use self::line::{Call, Line};
 pub use self::places::check_free;
 use self::places::{Places, Site};
 use super::conduit::Conduit;
+use super::failures::explain_turning_away;
 use super::{Farewell, Opened, Report};
 use crate::node::Node;
 
@@ -192,6 +193,7 @@ impl Manager {
             return self.doors.keep_waiting(Caller { listener, conduit, request });
         }
         if request.wants_markers {
+            explain_turning_away(remote, local, "it demands MPA markers, which nonic does not support");
             return self.office.reject(conduit, &request, &[]);
         }
         let to = layout.port_with_gid(remote.ip().into()).unwrap_or(port).id;

@@ -1,5 +1,6 @@
 //! Why a QP refused or dropped what arrived, or keeps it waiting.
 
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use nonic_proto::subnet::Passage;
@@ -38,6 +39,17 @@ impl Rules<'_> {
     #[cold]
     pub fn blame_arrival(&mut self, operation: Option<Operation>, why: impl Into<String>) {
         self.blame_arrival_from(self.attributes().peer, operation, why.into());
+    }
+
+    /// The QP's stream from `peer` is ending, for the refusal that has been named or else for this cause.
+    #[cold]
+    pub fn blame_stream(&mut self, peer: SocketAddr, why: String) {
+        let arrival = &mut self.inquest().arrival;
+        *arrival = Some(match arrival.take() {
+            Some(charge) if charge.message.is_empty() => charge,
+            Some(Charge { message, why }) => Charge { message: format!("{message} from {peer}"), why },
+            None => Charge { message: format!("its connection with {peer}"), why },
+        });
     }
 
     /// Why the QP has halted, for a link that can tell the requester.

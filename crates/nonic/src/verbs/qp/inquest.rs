@@ -77,6 +77,12 @@ impl Rules<'_> {
         is_due
     }
 
+    /// Whether the QP has yet to meet a loss of this kind.
+    #[cold]
+    pub fn is_first(&mut self, loss: Loss) -> bool {
+        self.inquest().losses[loss as usize].replace(Instant::now()).is_none()
+    }
+
     /// The oldest send is waiting. Gives its name once, when it has been for long.
     pub fn name_overdue_send(&mut self, now: Instant) -> Option<String> {
         let (number, SendEntry { work, id, .. }) =
