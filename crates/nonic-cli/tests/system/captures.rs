@@ -108,6 +108,8 @@ fn one_end_can_capture_alone_and_each_can_have_its_own_file() {
     let counts = ["ConnectRequest", "ConnectReply", "Send Only", "Read Request", "Write Middle"]
         .map(|kind| count(&packets, kind));
     assert_eq!(counts, [1, 1, 12, 3, 3], "{packets:#?}");
+    let lids = "tshark -r server.pcapng -c 1 -T fields -e infiniband.cm.req.prim_locallid 2>/dev/null";
+    assert_eq!(stage.0.shell(lids).succeeds(), "1\n");
 
     let files = stage.play(
         ["--link roce --pcap %p.own"; 2],
@@ -173,6 +175,7 @@ fn a_running_program_is_given_a_fault_by_its_process_id() {
     let text = Stage::new().play([""; 2], script);
     assert!(text.starts_with("fabric: off\n(rping): delay=1ms\n(rping): off\n"), "{text}");
     assert!(text.contains("cq completion failed status 10"), "{text}");
+    assert!(text.contains("REM_ACCESS_ERR: the fault fail=read:rem_access_err@5 was injected"), "{text}");
 }
 
 #[test]

@@ -33,7 +33,8 @@ impl Mad {
     pub fn put(&mut self, field: Field, value: impl Into<u64>) {
         let value = value.into();
         for (place, bit) in (field.first..field.first + field.bits).rev().enumerate() {
-            self.0[bit / 8] |= (value >> place & 1).to_le_bytes()[0] << (7 - bit % 8);
+            let (byte, mask) = (&mut self.0[bit / 8], 0x80 >> (bit % 8));
+            *byte = if value >> place & 1 == 1 { *byte | mask } else { *byte & !mask };
         }
     }
 
