@@ -36,6 +36,12 @@ pub struct Capture {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct FileId(u64, u64);
 
+impl FileId {
+    fn of(file: impl AsFd) -> Result<Self, Errno> {
+        fs::fstat(file).map(|status| Self(status.st_dev, status.st_ino))
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum Unusable {
     #[error("cannot open the capture {0:?}: {1}")]
@@ -72,26 +78,21 @@ impl Capture {
 
     /// For a descriptor that came from `open`.
     pub fn of(file: OwnedFd, layer: LinkLayer) -> Result<Self, Errno> {
-        let status = fs::fstat(&file)?;
+        let id = FileId::of(&file)?;
         let longest =
             getrlimit(Resource::Fsize).current.map_or(u64::MAX, |limit| limit.saturating_sub(LIMIT_MARGIN));
-        Ok(Self {
-            file: file.into(),
-            id: FileId(status.st_dev, status.st_ino),
-            layer,
-            longest,
-            end: Mutex::new(0),
-            is_running: true.into(),
-        })
+        Ok(Self { file: file.into(), id, layer, longest, end: Mutex::new(0), is_running: true.into() })
     }
 
-    /// Empties the file, unless a process is capturing to it.
+    /// Empties an older capture, unless a process is still writing to it.
     pub fn clear(path: &Path, layer: LinkLayer) -> Result<(), Unusable> {
         let (file, header) = (create(path)?, pcapng::file_header(layer));
         let failure = |errno| Unusable::Os(path.into(), errno);
         let is_in_use = fs::flock(&file, FlockOperation::NonBlockingLockExclusive) == Err(Errno::WOULDBLOCK);
         match (read_start(&file, header.len()).map_err(failure)?, is_in_use) {
             (found, _) if found.is_empty() => Ok(()),
+            // A flag that has lost its value takes the program's name, which must not cost the program.
+            (found, _) if !pcapng::is_capture(&found) => Err(Unusable::Foreign(path.into())),
             (found, true) if !header.starts_with(&found) => Err(Unusable::Foreign(path.into())),
             (_, true) => Ok(()),
             // The header stays, since an agent may yet add a program's last words.
@@ -125,6 +126,10 @@ impl Capture {
         let start = *end;
         if !self.is_running() {
             return Ok(());
+        }
+        // The program may have closed the descriptor, and have its number for a file of its own.
+        if FileId::of(&self.file)? != self.id {
+            return Err(Errno::BADF);
         }
         if start > self.longest {
             return Err(Errno::FBIG);

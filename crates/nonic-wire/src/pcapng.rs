@@ -63,6 +63,12 @@ fn erf_record(time: u64, frame: &[u8]) -> Vec<u8> {
     [&fixed_point.to_le_bytes(), &[INFINIBAND, VARYING_LENGTH][..], lengths.as_flattened(), frame].concat()
 }
 
+/// Whether a file that begins so is pcapng, or pcap with either unit of time.
+pub fn is_capture(start: &[u8]) -> bool {
+    let magics = [SECTION_HEADER, 0xa1b2_c3d4, 0xa1b2_3c4d];
+    start.first_chunk().is_some_and(|word| magics.contains(&u32::from_le_bytes(*word)))
+}
+
 /// The length that a block claims, if it is of a kind that is written here.
 pub fn claimed_length(head: [u8; BLOCK_HEAD]) -> Option<u32> {
     let head = u64::from_le_bytes(head);

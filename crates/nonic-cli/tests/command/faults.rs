@@ -36,9 +36,9 @@ fn the_faults_of_a_running_fabric_are_shown_and_replaced() {
     fabric.nonic("fault delay=5").fails_with(2);
     assert_eq!(fabric.nonic("fault").succeeds(), "fabric: delay=5ms,fail=rdma_connect:ENETDOWN\n");
     assert!(fabric.nonic("fault --pid 1 off").fails_with(2).contains("has the process ID 1"));
-    fabric.nonic("fault fail=ibv_alloc_pd").succeeds();
+    fabric.nonic("fault fail=rdma_listen").succeeds();
     let text = Background::start(&mut fabric.nonic("demo")).finish().unwrap_err();
-    assert!(text.contains("the fault fail=ibv_alloc_pd:ENOMEM was injected"), "{text}");
+    assert!(text.contains("the fault fail=rdma_listen:EADDRINUSE was injected"), "{text}");
     fabric.nonic("fault off").succeeds();
     assert_eq!(fabric.nonic("fault").succeeds(), "fabric: off\n");
 
@@ -59,7 +59,9 @@ fn a_captures_name_stays_the_same_file_in_any_folder() {
 fn a_capture_that_cannot_be_made_is_refused_before_the_program_starts() {
     let sandbox = Sandbox::new();
     sandbox.command("mkfifo").arg("pipe").succeeds();
+    fs::write(sandbox.path("program"), "#!/bin/sh").unwrap();
     for (name, cause) in [
+        ("program", "is not a nonic capture"),
         ("absent/a", "No such file"),
         ("absent/%p", "No such file"),
         ("home", "Is a directory"),
@@ -68,4 +70,5 @@ fn a_capture_that_cannot_be_made_is_refused_before_the_program_starts() {
         let line = sandbox.nonic(&["run", "--pcap", name, "echo"]).fails_with(2);
         assert!(line.contains(cause), "{line}");
     }
+    assert_eq!(fs::read(sandbox.path("program")).unwrap(), b"#!/bin/sh");
 }

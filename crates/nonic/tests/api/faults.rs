@@ -45,7 +45,7 @@ fn a_bad_specification_or_path_is_refused_and_changes_nothing() {
 fn a_capture_has_each_message_once_and_begins_empty() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("both.pcapng");
-    std::fs::write(&path, "from the last run").unwrap();
+    std::fs::write(&path, "\n\r\r\n from the last run").unwrap();
     let fabric = DeviceOptions::private().capture(&path);
     let (near, far) = (fabric.open().unwrap(), fabric.open().unwrap());
     let (mut active, mut passive) = join(&near, &far, ANY_PORT, &ConnectionOptions::new());
