@@ -19,6 +19,7 @@ macro_rules! over_tcp {
 
 mod bad_input;
 mod differences;
+mod faults;
 mod greetings;
 mod splitting;
 
