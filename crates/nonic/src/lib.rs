@@ -76,6 +76,10 @@ pub use self::api::{Id, subnet};
 #[doc = include_str!("../../../docs/rust.md")]
 struct Guide;
 
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/testing-your-program.md")]
+struct Testing;
+
 /// The device as nonic's own C library and command use it. It is not a stable interface.
 #[doc(hidden)]
 pub mod raw {
