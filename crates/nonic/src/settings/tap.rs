@@ -24,7 +24,7 @@ impl FaultSpec {
         let why = if key == "rnr" {
             "has no RNR: the nearest is fail=recv"
         } else {
-            "runs over TCP, which would hide it: the nearest is delay"
+            "runs over TCP and would never show it: the nearest is delay"
         };
         Err(Error::invalid(format!("{key:?} is not a fault for iWARP, which {why}")))
     }

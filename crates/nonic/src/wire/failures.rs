@@ -88,8 +88,14 @@ fn why_unanswered(rules: &Rules, peer: &str, heard: Heard) -> String {
         (Some(why), _) => why,
         _ if is_here => why_unheard(rules, &attributes.vector, attributes.peer).map_or_else(
             || {
-                let hint = faults.unwrap_or("its process may have faults: see `nonic fault`".into());
-                format!("{peer} is ready, but did not acknowledge this{tries}, and {hint}")
+                let theirs = rules
+                    .qp
+                    .node
+                    .lossy_faults_of(attributes.peer)
+                    .map(|faults| format!("that process has the faults {faults}"));
+                let hints: String =
+                    faults.into_iter().chain(theirs).map(|hint| format!(", and {hint}")).collect();
+                format!("{peer} is ready, but did not acknowledge this{tries}{hints}")
             },
             |deafness| deafness.why,
         ),

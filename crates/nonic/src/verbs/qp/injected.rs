@@ -3,14 +3,16 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use nonic_proto::fault::{Call, Effect, RequestKind, Rule, Victim};
+use nonic_proto::fault::{Call, Effect, RequestKind, Rule, Victim, When};
 use nonic_proto::{Nak, Operation, Qpn, Refusal, Srqn, Transport};
 
 use super::QpCore;
 use super::attributes::State;
+use super::inquest::Loss;
 use super::responder::ReceiveFault;
 use super::rules::Rules;
 use crate::error::Result;
+use crate::explain::About;
 use crate::node::Node;
 use crate::verbs::completion::Status;
 use crate::verbs::context::AsyncKind;
@@ -101,7 +103,16 @@ impl Rules<'_> {
         operation: Operation,
     ) -> std::result::Result<(), Refusal> {
         let (tap, is_reliable) = (&self.qp.node.tap, self.qp.transport.is_reliable());
-        if tap.meet(|effect| (effect == Effect::NotReady && is_reliable).then_some(())).is_some() {
+        if let Some(((), rule)) = tap.meet(|effect| (effect == Effect::NotReady && is_reliable).then_some(()))
+        {
+            // Its sender can only say that no receive is posted.
+            if !matches!(rule.when, When::ByChance(_)) && self.is_worth_explaining(Loss::NoReceive) {
+                About::Qp(self.qp).explain(format!(
+                    "sent an RNR NAK to {}: {}",
+                    self.name_peer(source),
+                    rule.blame()
+                ));
+            }
             return Err(Refusal::NotReady);
         }
         let status = |effect| match effect {
