@@ -63,8 +63,12 @@ fn librspreload_carries_a_socket_program() {
     let mut stage = Stage::new();
     stage.sandbox.compile_file(&source("plain_sockets.c"), &[]);
     stage.preload = librspreload(&stage.sandbox);
-    for ends in stage.placements() {
-        for (settings, kind) in [("", "tcp"), ("RDMAV_FORK_SAFE=1", "fork"), ("", "udp")] {
+    let every_kind = [("", "tcp"), ("RDMAV_FORK_SAFE=1", "fork"), ("", "udp")];
+    // There the device has TCP sockets of its own, which the preload must not get.
+    let on_iwarp = stage.hosts.clone().map(|host| format!("--net {host} --link iwarp"));
+    let placements = stage.placements().into_iter().map(|ends| (ends, &every_kind[..]));
+    for (ends, kinds) in placements.chain([(on_iwarp, &every_kind[..1])]) {
+        for (settings, kind) in kinds {
             let [server, client] = ["serve", "call"]
                 .map(|role| format!("env {settings} ./plain_sockets {role} {kind} HOST PORT"));
             let text = stage.pair(&ends, &server, &client, true);

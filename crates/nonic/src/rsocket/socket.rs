@@ -220,12 +220,8 @@ impl Socket {
 
     pub(super) fn schedule_probe(&self, state: &mut State) {
         if let Role::Connected(connection) = &state.role {
-            let is_wanted = state.options.keepalive && !connection.flow.is_cut();
-            self.stack.set_alarm(
-                self,
-                state,
-                is_wanted.then(|| Instant::now() + state.options.keepalive_period),
-            );
+            let keepalive = state.options.keepalive.then_some(state.options.keepalive_period);
+            self.stack.set_alarm(self, state, connection.next_probe(keepalive));
         }
     }
 

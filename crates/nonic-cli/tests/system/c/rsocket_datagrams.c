@@ -6,12 +6,6 @@
 
 enum { LARGEST = 2032 };
 
-/* The first go by UDP, which the port does not count. */
-static bool has_crossed_a_qp(void)
-{
-	return atoi(file_text("/sys/class/infiniband/nonic0/ports/1/counters/port_rcv_packets")) > 0;
-}
-
 static void send_bytes(int socket, size_t size, struct sockaddr *to)
 {
 	uint8_t bytes[LARGEST];
@@ -58,7 +52,8 @@ SCENARIOS(datagrams_of_every_size_come_back_by_the_qps, 4)
 		send_bytes(socket, size, (struct sockaddr *)&from);
 	}
 	finish(peer);
-	EXPECT(has_crossed_a_qp());
+	/* The first go by UDP, which the port does not count. */
+	EXPECT(packets_received() > 0);
 }
 
 SCENARIO(a_datagram_is_cut_or_refused_as_by_udp)

@@ -42,3 +42,10 @@ SCENARIO(a_server_writes_to_a_caller_that_has_made_no_call)
 	read_stream(pair.near, 0, 1000);
 	EXPECT(is_at_end(pair.near));
 }
+
+/* Linux's siw may have overlooked its first frames. Each end's first offer is a WRITE and a SEND. */
+SCENARIO(an_idle_caller_sends_more_after_its_first_frames)
+{
+	new_pair();
+	EVENTUALLY(packets_received() > 4);
+}

@@ -127,6 +127,11 @@ static inline size_t fill_buffers(int socket)
 	return count;
 }
 
+static inline int packets_received(void)
+{
+	return atoi(file_text("/sys/class/infiniband/nonic0/ports/1/counters/port_rcv_packets"));
+}
+
 static inline bool is_at_end(int socket)
 {
 	return rread(socket, &(char){0}, 1) == 0;

@@ -1,6 +1,7 @@
 //! An established stream: its flow, driven by its carrier.
 
 use std::net::Shutdown;
+use std::time::{Duration, Instant};
 
 use nonic_os::Errno;
 use nonic_os::span::Span;
@@ -15,6 +16,10 @@ use crate::rsocket::socket::Ready;
 use crate::rsocket::transfer::{Pieces, ReadFlags};
 use crate::verbs::api::{Access, Completion, Extent, Region, Status};
 
+/// Linux's siw overlooks what arrives just after its MPA reply until more does. So a caller probes at these times.
+const REMINDERS: [Duration; 4] =
+    [Duration::from_millis(30), Duration::from_millis(250), Duration::from_secs(2), Duration::from_secs(16)];
+
 pub struct Connection {
     pub id: Id,
     pub flow: Flow,
@@ -22,6 +27,8 @@ pub struct Connection {
     peer: Hello,
     mapped: Vec<Mapped>,
     closing: Closing,
+    /// When it was established, if it is a caller on iWARP.
+    called: Option<Instant>,
 }
 
 struct Mapped {
@@ -46,9 +53,10 @@ pub fn errno_of(failure: Failure) -> Errno {
 }
 
 impl Connection {
-    pub(super) fn new(id: Id, carrier: Carrier, peer: Hello) -> Box<Self> {
+    pub(super) fn new(id: Id, carrier: Carrier, peer: Hello, is_caller: bool) -> Box<Self> {
+        let called = (is_caller && carrier.is_iwarp).then(Instant::now);
         let flow = Flow::new(&carrier.hello(), &peer, carrier.sizes.send_bytes, carrier.sizes.sends as usize);
-        Box::new(Self { id, flow, carrier, peer, mapped: Vec::new(), closing: Closing::NotAsked })
+        Box::new(Self { id, flow, carrier, peer, mapped: Vec::new(), closing: Closing::NotAsked, called })
     }
 
     /// Returns whether anything had completed.
@@ -117,6 +125,13 @@ impl Connection {
         if self.carrier.send(post, &self.peer).is_err() {
             self.flow.handle_failure(Failure::Reset);
         }
+    }
+
+    pub fn next_probe(&self, keepalive: Option<Duration>) -> Option<Instant> {
+        let now = Instant::now();
+        let reminders = self.called.into_iter().flat_map(|called| REMINDERS.map(|after| called + after));
+        let times = reminders.filter(|due| *due > now).chain(keepalive.map(|period| now + period));
+        times.min().filter(|_| !self.flow.is_cut())
     }
 
     pub fn arm(&self) {

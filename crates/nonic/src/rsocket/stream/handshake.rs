@@ -87,7 +87,7 @@ impl Handshake {
     }
 
     fn into_connection(self) -> Option<Box<Connection>> {
-        Some(Connection::new(self.id, self.carrier?, self.peer?))
+        Some(Connection::new(self.id, self.carrier?, self.peer?, self.listener.is_none()))
     }
 }
 
