@@ -20,6 +20,9 @@ use crate::verbs::qp::QpCore;
 
 const TICK: Duration = Duration::from_millis(1);
 
+/// A poll that is moving megabytes keeps its lease for this long.
+const LONG_POLL: Duration = Duration::from_millis(4);
+
 /// A CQ with one stream reads that itself, and asks about the process's others once in so many polls.
 const SURVEY_EVERY: u32 = 32;
 
@@ -104,6 +107,13 @@ impl Progress {
         }
     }
 
+    #[inline]
+    fn renew(&self, until: Instant) {
+        if self.lease.renew(until) {
+            self.waiter.interrupt();
+        }
+    }
+
     /// Serves the streams that are ready, and reports each that had news.
     #[inline]
     fn survey(&self, node: &Node, mut on_news: impl FnMut(Qpn, Haul)) {
@@ -126,13 +136,22 @@ impl Iwarp {
     #[inline]
     pub fn poll(&self, node: &Node, sources: &Sources, is_spinning: bool) {
         let progress = &self.progress;
+        if is_spinning {
+            progress.renew(Instant::now() + LONG_POLL);
+        }
         match sources.take_turn() {
             Some(qp) => _ = serve(&qp),
             None => progress.survey(node, |qp, _| sources.note_news_of(qp)),
         }
-        if is_spinning && progress.lease.renew(Instant::now()) {
-            progress.waiter.interrupt();
+        if is_spinning {
+            progress.renew(Instant::now());
         }
+    }
+
+    /// Leaves the streams to a program that is busy posting. Returns false if it may not have them.
+    pub fn expect_poll(&self) -> bool {
+        self.progress.renew(Instant::now());
+        self.progress.lease.is_held()
     }
 
     /// The program is about to sleep.

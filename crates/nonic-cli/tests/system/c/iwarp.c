@@ -122,8 +122,10 @@ static void send_until_full_and_exit(int line)
 	fill(end->memory->out, 16 << 10, 5);
 	for (int nth = 0; nth < DEPTH; nth++)
 		post(end, IBV_WR_SEND, 16 << 10);
-	struct ibv_wc all[DEPTH];
-	TELL(line, (int){ibv_poll_cq(end->sends, DEPTH, all)});
+	int completed = 0;
+	for (struct ibv_wc wc; ibv_poll_cq(end->sends, 1, &wc) == 1; completed++)
+		EQUAL(wc.status, IBV_WC_SUCCESS);
+	TELL(line, completed);
 	_exit(0);
 }
 

@@ -23,6 +23,9 @@ use crate::verbs::qp::inquest::Loss;
 use crate::verbs::qp::requester::Outgoing;
 use crate::verbs::qp::rules::Rules;
 
+/// A program that has posted so many times with no look at the socket is streaming.
+const STREAK: u32 = 4;
+
 pub struct IwarpLink {
     end: EndId,
     conduit: Conduit,
@@ -34,6 +37,7 @@ pub struct IwarpLink {
     /// The first frame of the inbox is waiting for a receive.
     is_stalled: bool,
     outlet: Outlet,
+    posts_since_turn: u32,
     /// The connection is established by the peer's first frame.
     awaits_ready: bool,
     /// For the one or the other thing that waits for that frame.
@@ -71,6 +75,7 @@ impl IwarpLink {
             is_arrival_mapped: false,
             is_stalled: false,
             outlet: Outlet::Clear,
+            posts_since_turn: 0,
             awaits_ready,
             alarm,
             delayed_until: None,
@@ -83,11 +88,18 @@ impl IwarpLink {
         self.is_stalled
     }
 
-    /// Something has been posted.
+    /// Something has been posted. What a streaming program posts waits for its next poll, since a
+    /// batch costs the kernel far less.
     #[inline]
     pub fn transmit(&mut self, rules: &mut Rules) {
         if self.outlet == Outlet::Clear {
-            self.send(rules);
+            self.posts_since_turn = self.posts_since_turn.saturating_add(1);
+            let is_streaming = self.posts_since_turn > STREAK && rules.has_unissued();
+            if is_streaming && rules.qp.node.iwarp.as_ref().is_some_and(Iwarp::expect_poll) {
+                self.outlet = Outlet::Waiting;
+            } else {
+                self.send(rules);
+            }
         }
         if self.stream.awaits_peer() && self.alarm.is_none() && rules.has_unissued() {
             rules.qp.node.set_alarm(rules.qp, *self.alarm.insert(Instant::now() + LONG_WAIT));
@@ -98,6 +110,7 @@ impl IwarpLink {
     /// Reads and writes as far as the socket allows.
     #[inline]
     pub fn serve(&mut self, rules: &mut Rules) -> Haul {
+        self.posts_since_turn = 0;
         let (is_readable, is_writable) = match self.outlet {
             Outlet::Waiting => self.conduit.socket().readiness(),
             outlet => (true, outlet == Outlet::Clear),

@@ -18,6 +18,7 @@ on_iwarp![
     an_orderly_close_flushes_both_ends,
     an_abortive_close_is_fatal_to_the_peer,
     a_long_write_that_overruns_has_landed_up_to_its_bad_segment,
+    a_streak_of_posts_leaves_though_no_poll_follows,
     two_ends_that_both_fill_their_sockets_go_on,
     all_that_completed_arrives_though_its_sender_has_left,
     a_wildcard_listener_is_reached_from_its_own_host,
@@ -201,6 +202,17 @@ fn a_long_write_that_overruns_has_landed_up_to_its_bad_segment(bed: &Testbed) {
     a.assert_ends(write([source.all()], target.remote(1)), Status::RemoteAccess);
     assert_eq!(a.await_ending(), Ending::PeerTerminated(Fault::Target(Reach::OutOfBounds)));
     target.assert_gained(1, &source.read(0, 96 * KIB));
+}
+
+fn a_streak_of_posts_leaves_though_no_poll_follows(bed: &Testbed) {
+    let (a, b) = bed.pair(Rc);
+    for count in [3, 5, 6, 100] {
+        (0..count).for_each(|id| b.receive(id, []));
+        (0..count).for_each(|id| a.post(send([]).id(id)));
+        b.assert_receives(all(0..count, Success));
+        a.assert_sends(all(0..count, Success));
+        a.assert_quiet();
+    }
 }
 
 fn two_ends_that_both_fill_their_sockets_go_on(bed: &Testbed) {
