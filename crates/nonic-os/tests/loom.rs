@@ -12,6 +12,7 @@ use nonic_os::biased::Favour;
 use nonic_os::published::Published;
 use nonic_os::ready::ReadySet;
 use nonic_os::ring::{Control, Frame, Ring, Slot};
+use nonic_os::tray::Tray;
 use nonic_os::wake::{Address, Switchboard, Watch};
 
 const ADDRESS: Address = Address { watch: 0, member: 1 };
@@ -291,5 +292,36 @@ fn a_patron_is_outside_once_its_favour_is_withdrawn() {
         lock.0.withdraw(|_| thread::yield_now());
         count(&lock.1);
         patron.join().unwrap();
+    });
+}
+
+#[test]
+fn a_tray_gives_each_packet_once_and_a_place_to_one_sender_at_a_time() {
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound = Some(PREEMPTIONS);
+    model.check(|| {
+        let shared = Arc::new((Tray::default(), [UnsafeCell::new(0), UnsafeCell::new(0)]));
+        let senders = [1, 2].map(|packet| {
+            let shared = shared.clone();
+            thread::spawn(move || {
+                let place = shared.0.claim().unwrap();
+                // SAFETY: loom checks that this is so.
+                shared.1[place.0].with_mut(|room| unsafe { *room = packet });
+                shared.0.link(place);
+            })
+        });
+        let mut taken = Vec::new();
+        let mut take = || {
+            for place in shared.0.take_all() {
+                // SAFETY: as above.
+                taken.push(shared.1[place.0].with(|room| unsafe { *room }));
+                shared.0.free(place);
+            }
+        };
+        take();
+        senders.into_iter().for_each(|sender| sender.join().unwrap());
+        take();
+        taken.sort();
+        assert_eq!(taken, [1, 2]);
     });
 }
