@@ -77,6 +77,19 @@ pub fn begin_metering(vitals: &Vitals, index: u32, metering: Option<Metering>) {
     }
 }
 
+/// What one QP has counted since its [`Metering`] last changed.
+#[derive(Clone, Copy)]
+pub struct Traffic {
+    pub counters: Counters,
+    /// Its peer is on this host, and leaves the counting of these requests to it.
+    pub counts_for_peer: bool,
+}
+
+pub fn traffic_of(vitals: &Vitals, index: usize) -> Traffic {
+    let dials = vitals.qp_meters[index].read();
+    Traffic { counters: Counters::of(dials), counts_for_peer: dials[PEER_PORT] != 0 }
+}
+
 /// Adds a process's counts to `totals`, which is by [`PortId::index`].
 pub(crate) fn add_up(vitals: &Vitals, totals: &mut [Counters; PortId::COUNT]) {
     let of_ports = vitals.port_meters.iter().map(|meter| Counters::of(meter.read())).enumerate();

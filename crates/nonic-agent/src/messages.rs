@@ -156,6 +156,8 @@ pub enum Order {
     ListPrograms {
         after: Option<ProcessId>,
     },
+    /// The reply carries the process's shared memory.
+    Inspect(ProcessId),
     Edit(Edit),
     KeepUp(Blueprint),
     /// The reply counts the programs that keep the fabric running all the same.

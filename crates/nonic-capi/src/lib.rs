@@ -16,4 +16,5 @@ mod handles;
 mod helpers;
 mod paths;
 mod rsocket;
+mod trace;
 mod verbs;

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::fmt::Display;
 use std::str::FromStr;
+use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 use nonic::raw::fabric;
@@ -52,7 +53,7 @@ pub enum Command {
         #[arg(long, hide = true)]
         call: Option<u16>,
     },
-    /// List a running fabric's devices, ports and programs
+    /// List a running fabric's devices, ports, programs and QPs
     #[command(args_override_self = true)]
     Status {
         #[command(flatten)]
@@ -60,6 +61,26 @@ pub enum Command {
         /// Print JSON
         #[arg(long)]
         json: bool,
+    },
+    /// Watch the rates, retries and errors of a running fabric's programs and QPs
+    #[command(args_override_self = true)]
+    Top {
+        #[command(flatten)]
+        flags: Flags,
+        /// How often to look
+        #[arg(long, value_name = "TIME", default_value = "1s", value_parser = crate::top::interval)]
+        interval: Duration,
+    },
+    /// Say which fast paths this machine allows, or whether a program would bypass nonic
+    #[command(args_override_self = true)]
+    Doctor {
+        #[command(flatten)]
+        flags: Flags,
+        /// A program or a shared library, which is not run
+        program: Option<OsString>,
+        /// Be the second process, and read the first at this address
+        #[arg(long, hide = true)]
+        peek: Option<usize>,
     },
     /// Keep a fabric running with no program on it, until `down`
     #[command(args_override_self = true)]
@@ -159,6 +180,12 @@ pub struct Flags {
     /// Record packets for Wireshark. With %p in the name, each process has its own file [env: NONIC_PCAP]
     #[arg(long, global = true, value_name = "FILE")]
     pcap: Option<OsString>,
+    /// Lower the device's limits, as in max_qp=4,memlock=64KiB [env: NONIC_LIMITS]
+    #[arg(long, global = true, value_name = "NAME=VALUE,...")]
+    limits: Option<settings::Limits>,
+    /// Log each verbs call with its result, to standard error or to a file [env: NONIC_TRACE]
+    #[arg(long, global = true, value_name = "FILE", num_args = 0..=1, require_equals = true, default_missing_value = "1")]
+    trace: Option<settings::Trace>,
 }
 
 /// A variable's name and value.
@@ -184,6 +211,7 @@ impl Flags {
         settings.strict = chosen(variable::STRICT, &self.strict)?.unwrap_or_default();
         settings.faults = self.faults()?;
         settings.capture = self.capture();
+        settings.limits = chosen(variable::LIMITS, &self.limits)?.unwrap_or_default();
         fabric::check_possible(&settings).map_err(|error| Failure::Usage(error.to_string()))?;
         Ok(settings)
     }
@@ -210,6 +238,8 @@ impl Flags {
             self.capture()
                 .map(|name| (variable::PCAP, name.into()))
                 .or(self.pcap.clone().map(|off| (variable::PCAP, off))),
+            choose(variable::LIMITS, &self.limits)?,
+            choose(variable::TRACE, &self.trace)?,
         ];
         Ok(choices.into_iter().flatten().collect())
     }

@@ -33,6 +33,8 @@ pub enum Failure {
     NotRunning(String),
     #[error("the demo failed: {0}")]
     Demo(String),
+    #[error("{0}")]
+    Diagnosis(&'static str),
 }
 
 impl Failure {
@@ -47,7 +49,7 @@ impl Failure {
     /// As with `env` and `timeout`, the high statuses tell our failures from the program's.
     fn status(&self) -> i32 {
         match self {
-            Self::Device(_) | Self::NotRunning(_) | Self::Demo(_) => 1,
+            Self::Device(_) | Self::NotRunning(_) | Self::Demo(_) | Self::Diagnosis(_) => 1,
             Self::Usage(_) | Self::Variable(_) => 2,
             Self::NoFolder(_)
             | Self::OwnPath(_)

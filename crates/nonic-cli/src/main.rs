@@ -7,12 +7,14 @@
 mod agent;
 mod arguments;
 mod demo;
+mod doctor;
 mod env;
 mod environment;
 mod failure;
 mod library;
 mod manage;
 mod run;
+mod top;
 mod usage;
 
 use std::ffi::{c_char, c_int};
@@ -47,6 +49,9 @@ fn dispatch() -> Result<(), Failure> {
             demo::run(&flags, call)
         }
         Command::Status { flags, json } => manage::show_status(&flags.settings()?, json),
+        Command::Top { flags, interval } => top::show(&flags.settings()?, interval),
+        Command::Doctor { peek: Some(address), .. } => doctor::peek_at_parent(address),
+        Command::Doctor { flags, program, .. } => doctor::examine(&flags, program.as_deref()),
         Command::Up { flags } => manage::keep_up(flags.settings()?),
         Command::Down { flags } => manage::let_go(&flags.settings()?),
         Command::Port { flags, command } => manage::change_port(&flags.settings()?, command),

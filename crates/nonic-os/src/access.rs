@@ -240,6 +240,10 @@ pub(crate) fn peek(owner: Tid, address: usize) -> Option<u64> {
         .then(|| u64::from_ne_bytes(word))
 }
 
+pub fn peek_at_parent(address: usize) -> Option<u64> {
+    peek(Tid(std::os::unix::process::parent_id()), address)
+}
+
 fn transfer(
     owner: Tid,
     direction: Direction,

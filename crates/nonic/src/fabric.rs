@@ -1,13 +1,17 @@
 //! Looking at a fabric and changing it, without opening a device. Nothing here starts a thread.
 
-pub use nonic_agent::counters::{Counter, Counters};
-pub use nonic_agent::messages::Program;
-use nonic_agent::messages::{Order, Refusal, Reply};
+use std::os::fd::AsFd;
+
+pub use nonic_agent::counters::{Counter, Counters, Traffic};
+use nonic_agent::messages::{Order, Refusal, Reply, Request};
+pub use nonic_agent::messages::{ProcessId, Program};
 use nonic_agent::{Calls, console};
 use nonic_proto::subnet::{Edit, Layout, PortId};
 
 use crate::error::Result;
+use crate::host::Arena;
 use crate::settings::{FaultSpec, Settings};
+pub use crate::showcase::{Activity, LastError, QpActivity, QpCard, QpPeer};
 
 pub struct Survey {
     pub is_running: bool,
@@ -81,6 +85,15 @@ impl Console {
                 Reply::Programs(more) if !more.is_empty() => programs.extend(more),
                 _ => return Ok(programs),
             }
+        }
+    }
+
+    /// The process has no part in this, so it may be stopped. None if it has left.
+    pub fn activity(&self, process: ProcessId) -> Result<Option<Activity>> {
+        match self.0.call_for_descriptor(&Request::Manage(Order::Inspect(process))) {
+            Ok((_, Some(file))) => Arena::map(file.as_fd()).map(|arena| Some(Activity::of(&arena))),
+            Ok((_, None)) | Err(Refusal::NotFound) => Ok(None),
+            Err(refusal) => Err(refusal.into()),
         }
     }
 

@@ -50,6 +50,7 @@ mod node;
 mod rsocket;
 #[doc(hidden)]
 pub mod settings;
+mod showcase;
 mod strict;
 mod tap;
 mod verbs;

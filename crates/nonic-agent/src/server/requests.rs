@@ -93,6 +93,7 @@ impl Agent {
         match order {
             Order::Survey => self.survey(),
             Order::ListPrograms { after } => Ok(self.list_programs(after)),
+            Order::Inspect(process) => self.members.describe(process),
             Order::Edit(edit) => self.edit(edit),
             Order::KeepUp(blueprint) => self.keep_up(blueprint),
             Order::LetGo => self.let_go(),

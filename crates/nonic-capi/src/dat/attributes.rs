@@ -54,8 +54,9 @@ pub fn describe(
 }
 
 fn adapter_attributes(adapter: &Adapter) -> dat_ia_attr {
-    let (reads, segments) = (c_int::from(limits::OUTSTANDING_READS), limits::SGES as c_int);
-    let (endpoints, depth) = (limits::QPS as c_int, limits::QUEUE_DEPTH as c_int);
+    let most = adapter.hub.get().map(|hub| *hub.context().device().limits()).unwrap_or_default();
+    let (reads, segments) = (c_int::from(most.outstanding_reads), most.sges as c_int);
+    let (endpoints, depth) = (most.qps as c_int, most.qp_depth as c_int);
     dat_ia_attr {
         adapter_name: c_text(&adapter.site.device_name),
         vendor_name: c_text("nonic"),
@@ -64,20 +65,20 @@ fn adapter_attributes(adapter: &Adapter) -> dat_ia_attr {
         max_dto_per_ep: depth,
         max_rdma_read_per_ep_in: reads,
         max_rdma_read_per_ep_out: reads,
-        max_evds: limits::CQS as c_int,
+        max_evds: most.cqs as c_int,
         max_evd_qlen: MOST_EVENTS as c_int,
         max_iov_segments_per_dto: segments,
-        max_lmrs: limits::REGIONS as c_int,
+        max_lmrs: most.regions as c_int,
         max_lmr_block_size: u32::MAX,
         max_lmr_virtual_address: u64::MAX,
-        max_pzs: limits::PDS as c_int,
+        max_pzs: most.pds as c_int,
         max_message_size: limits::MESSAGE_BYTES,
         max_rdma_size: limits::MESSAGE_BYTES,
-        max_rmrs: limits::WINDOWS as c_int,
+        max_rmrs: most.windows as c_int,
         max_rmr_target_address: u64::MAX,
-        max_srqs: limits::SRQS as c_int,
+        max_srqs: most.srqs as c_int,
         max_ep_per_srq: endpoints,
-        max_recv_per_srq: depth,
+        max_recv_per_srq: most.srq_depth as c_int,
         max_iov_segments_per_rdma_read: segments,
         max_iov_segments_per_rdma_write: segments,
         max_rdma_read_in: reads * endpoints,

@@ -9,6 +9,9 @@ use rustix::io::Errno;
 pub trait Convention<T> {
     type C;
 
+    /// Whether a result above 0 is a failure too.
+    const GIVES_ERRNO: bool = false;
+
     fn success(value: T) -> Self::C;
     fn failure(errno: Errno) -> Self::C;
 }
@@ -48,13 +51,26 @@ macro_rules! conventions {
 conventions! {
     Null<T>: *mut T => *mut T, |pointer| pointer, |_| ptr::null_mut();
     Null<T>: *const T => *const T, |pointer| pointer, |_| ptr::null();
-    ErrnoValue: () => c_int, |()| 0, |errno| errno.raw_os_error();
     MinusOne: () => c_int, |()| 0, |_| -1;
     MinusOne: c_int => c_int, |count| count, |_| -1;
     MinusOne: isize => isize, |count| count, |_| -1;
     NegativeErrno: () => c_int, |()| 0, |errno| -errno.raw_os_error();
     NegativeErrno: c_int => c_int, |count| count, |errno| -errno.raw_os_error();
     NegativeErrno: isize => isize, |count| count, |errno| -errno.raw_os_error() as isize;
+}
+
+impl Convention<()> for ErrnoValue {
+    type C = c_int;
+
+    const GIVES_ERRNO: bool = true;
+
+    fn success((): ()) -> c_int {
+        0
+    }
+
+    fn failure(errno: Errno) -> c_int {
+        errno.raw_os_error()
+    }
 }
 
 impl<T: Default> Convention<T> for Zero {

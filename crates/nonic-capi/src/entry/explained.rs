@@ -104,19 +104,18 @@ fn is_repeat(path: &'static str, qpn: Option<Qpn>) -> bool {
 }
 
 /// None for a function that is no part of the verbs or the connection manager. Its errno says enough.
-fn c_name(path: &str) -> Option<String> {
+pub fn c_name(path: &str) -> Option<String> {
     let (module, name) = path.split_once("::")?.1.rsplit_once("::")?;
     match (module.split("::").next()?, name.trim_start_matches('_')) {
         ("entry", _) if module.ends_with("unsupported") => Some("a call".into()),
         ("verbs" | "cm", name) if name.starts_with("ibv_") || name.starts_with("rdma_") => Some(name.into()),
         // The headers' inline functions are named after the slots that they call.
-        ("verbs", "complete") => Some("ibv_wr_complete".into()),
         ("verbs", slot) => Some(format!("ibv_{slot}")),
         _ => None,
     }
 }
 
-fn errno_name(errno: Errno) -> String {
+pub fn errno_name(errno: Errno) -> String {
     macro_rules! names {
         ($($name:ident)+) => {
             match errno.raw_os_error() {

@@ -10,8 +10,7 @@ use super::Errno;
 macro_rules! unsupported {
     ($($name:ident: $convention:ident<$value:ty>,)+) => {$(
         std::arch::global_asm!(concat!(".hidden nonic_unsupported_", stringify!($convention)));
-        guarded! {
-            call,
+        slot! {
             #[unsafe(export_name = concat!("nonic_unsupported_", stringify!($convention)))]
             fn $name() -> $convention<$value> {
                 Err(Errno::OPNOTSUPP)

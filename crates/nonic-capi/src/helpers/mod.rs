@@ -2,7 +2,7 @@
 
 mod fork;
 mod marshal;
-mod names;
+pub mod names;
 mod rates;
 mod sysfs;
 mod vendor;

@@ -5,7 +5,7 @@ use std::ffi::{c_char, c_int};
 use crate::abi::*;
 
 export!(
-    fn ibv_wc_status_str(status: u32) -> Null<*const c_char> {
+    pub fn ibv_wc_status_str(status: u32) -> Null<*const c_char> {
         let name = match status {
             IBV_WC_SUCCESS => c"success",
             IBV_WC_LOC_LEN_ERR => c"local length error",
@@ -36,7 +36,7 @@ export!(
         Ok(name.as_ptr())
     }
 
-    fn ibv_event_type_str(event: u32) -> Null<*const c_char> {
+    pub fn ibv_event_type_str(event: u32) -> Null<*const c_char> {
         let name = match event {
             IBV_EVENT_CQ_ERR => c"CQ error",
             IBV_EVENT_QP_FATAL => c"local work queue catastrophic error",
@@ -91,7 +91,7 @@ export!(
         Ok(name.as_ptr())
     }
 
-    fn ibv_wr_opcode_str(opcode: u32) -> Null<*const c_char> {
+    pub fn ibv_wr_opcode_str(opcode: u32) -> Null<*const c_char> {
         let name = match opcode {
             IBV_WR_RDMA_WRITE => c"rdma-write",
             IBV_WR_RDMA_WRITE_WITH_IMM => c"rdma-write-with-imm",
@@ -112,7 +112,7 @@ export!(
         Ok(name.as_ptr())
     }
 
-    fn rdma_event_str(event: u32) -> Null<*const c_char> {
+    pub fn rdma_event_str(event: u32) -> Null<*const c_char> {
         let name = match event {
             RDMA_CM_EVENT_ADDR_RESOLVED => c"RDMA_CM_EVENT_ADDR_RESOLVED",
             RDMA_CM_EVENT_ADDR_ERROR => c"RDMA_CM_EVENT_ADDR_ERROR",

@@ -104,13 +104,13 @@ fn plain_slots() -> ibv_context_ops {
         _compat_query_device: Some(device_attributes::ibv_query_device),
         _compat_query_port: Some(port::ibv_query_port),
         alloc_mw: Some(window::alloc_mw),
-        bind_mw: Some(window::bind_mw),
+        bind_mw: traceable!(window::bind_mw),
         dealloc_mw: Some(window::dealloc_mw),
-        poll_cq: Some(cq::poll::poll_cq),
-        req_notify_cq: Some(cq::poll::req_notify_cq),
-        post_srq_recv: Some(receive::post_srq_recv),
-        post_send: Some(qp::send::post_send),
-        post_recv: Some(receive::post_recv),
+        poll_cq: traceable!(cq::poll::poll_cq),
+        req_notify_cq: traceable!(cq::poll::req_notify_cq),
+        post_srq_recv: traceable!(receive::post_srq_recv),
+        post_send: traceable!(qp::send::post_send),
+        post_recv: traceable!(receive::post_recv),
         ..ibv_context_ops::default()
     }
 }

@@ -56,7 +56,7 @@ slot!(
         insist(size >= size_of::<ibv_device_attr>(), "attr_size is too small")?;
         // SAFETY: the slot was found in this context, which a forked child's registry does not list.
         let context = unsafe { handles::behind::<Arc<Context>>(context) };
-        let all = extend(describe(context)?);
+        let all = describe_fully(context)?;
         // SAFETY: the caller lends `size` bytes.
         unsafe { write_sized(place, size, &if context.is_iwarp() { narrow_extended(all) } else { all }) }
     }
@@ -74,13 +74,14 @@ slot!(
     }
 );
 
-fn extend(plain: ibv_device_attr) -> ibv_device_attr_ex {
+fn describe_fully(context: &Context) -> Result<ibv_device_attr_ex, Errno> {
+    let plain = describe(context)?;
     let per_transport_caps = ibv_odp_transport_caps {
         rc_odp_caps: ON_DEMAND_RC,
         uc_odp_caps: ON_DEMAND_UC,
         ud_odp_caps: ON_DEMAND_UD,
     };
-    ibv_device_attr_ex {
+    Ok(ibv_device_attr_ex {
         orig_attr: plain,
         device_cap_flags_ex: u64::from(plain.device_cap_flags) | IB_UVERBS_DEVICE_ATOMIC_WRITE,
         phys_port_cnt_ex: plain.phys_port_cnt.into(),
@@ -100,41 +101,42 @@ fn extend(plain: ibv_device_attr) -> ibv_device_attr_ex {
             max_cq_count: u16::MAX,
             max_cq_period: limits::MODERATION_PERIOD.as_micros() as u16,
         },
-        max_dm_size: limits::DEVICE_MEMORY_BYTES as u64,
+        max_dm_size: context.device().limits().device_memory_bytes,
         ..ibv_device_attr_ex::default()
-    }
+    })
 }
 
 fn describe(context: &Context) -> Result<ibv_device_attr, Errno> {
     let (guid, ports) = context.identity()?;
     let guid = guid.0.to_be();
-    let reads = c_int::from(limits::OUTSTANDING_READS);
+    let most = context.device().limits();
+    let reads = c_int::from(most.outstanding_reads);
     let all = ibv_device_attr {
         fw_ver: c_text(env!("CARGO_PKG_VERSION")),
         node_guid: guid,
         sys_image_guid: guid,
-        max_mr_size: limits::REGION_BYTES,
+        max_mr_size: most.region_bytes,
         page_size_cap: !(nonic_os::page_size() as u64 - 1),
         vendor_id: VENDOR,
         vendor_part_id: PART,
-        max_qp: limits::QPS as c_int,
-        max_qp_wr: limits::QUEUE_DEPTH as c_int,
+        max_qp: most.qps as c_int,
+        max_qp_wr: most.qp_depth as c_int,
         device_cap_flags: ABILITIES,
-        max_sge: limits::SGES as c_int,
-        max_sge_rd: limits::SGES as c_int,
-        max_cq: limits::CQS as c_int,
-        max_cqe: limits::CQ_ENTRIES as c_int,
-        max_mr: limits::REGIONS as c_int,
-        max_pd: limits::PDS as c_int,
+        max_sge: most.sges as c_int,
+        max_sge_rd: most.sges as c_int,
+        max_cq: most.cqs as c_int,
+        max_cqe: most.cq_entries as c_int,
+        max_mr: most.regions as c_int,
+        max_pd: most.pds as c_int,
         max_qp_rd_atom: reads,
-        max_res_rd_atom: reads * limits::QPS as c_int,
+        max_res_rd_atom: reads * most.qps as c_int,
         max_qp_init_rd_atom: reads,
         atomic_cap: IBV_ATOMIC_GLOB,
-        max_mw: limits::WINDOWS as c_int,
-        max_ah: limits::ADDRESS_HANDLES as c_int,
-        max_srq: limits::SRQS as c_int,
-        max_srq_wr: limits::QUEUE_DEPTH as c_int,
-        max_srq_sge: limits::SGES as c_int,
+        max_mw: most.windows as c_int,
+        max_ah: most.address_handles as c_int,
+        max_srq: most.srqs as c_int,
+        max_srq_wr: most.srq_depth as c_int,
+        max_srq_sge: most.sges as c_int,
         max_mcast_grp: limits::MULTICAST_GROUPS as c_int,
         max_mcast_qp_attach: limits::QPS_IN_GROUP as c_int,
         max_total_mcast_qp_attach: (limits::MULTICAST_GROUPS * limits::QPS_IN_GROUP) as c_int,

@@ -2,6 +2,7 @@
 
 mod faults;
 mod names;
+pub mod programs;
 mod status;
 mod values;
 
@@ -125,7 +126,7 @@ fn edit(settings: &Settings, make: impl FnOnce(&Layout) -> Result<Edit, Failure>
     console.edit(edit).map_err(explain(settings))
 }
 
-fn explain(settings: &Settings) -> impl Fn(Error) -> Failure {
+pub fn explain(settings: &Settings) -> impl Fn(Error) -> Failure {
     move |error| match error.errno() {
         Errno::NODEV => Failure::NotRunning(describe(settings)),
         Errno::INVAL => Failure::Usage(error.to_string()),
@@ -134,7 +135,7 @@ fn explain(settings: &Settings) -> impl Fn(Error) -> Failure {
 }
 
 /// The flags that pick the fabric.
-fn describe(Settings { fabric, link, net, .. }: &Settings) -> String {
+pub fn describe(Settings { fabric, link, net, .. }: &Settings) -> String {
     let net = if *net == Net::Off { String::new() } else { format!(" --net {net}") };
     format!("{:?} (--link {link}{net})", fabric.to_string())
 }

@@ -9,8 +9,9 @@ use nonic::raw::{Guid, Port};
 use nonic::settings::Settings;
 use serde::Serialize;
 
+use super::programs::{self, ProgramStatus};
 use super::{describe, explain};
-use crate::failure::{Failure, escape_controls};
+use crate::failure::Failure;
 
 #[derive(Serialize)]
 struct Status {
@@ -60,12 +61,6 @@ struct CounterStatus {
     qkey_violations: u64,
 }
 
-#[derive(Serialize)]
-struct ProgramStatus {
-    pid: Option<i32>,
-    name: String,
-}
-
 pub fn show_status(settings: &Settings, as_json: bool) -> Result<(), Failure> {
     let status = gather(settings).map_err(explain(settings))?;
     let text = if as_json {
@@ -78,7 +73,7 @@ pub fn show_status(settings: &Settings, as_json: bool) -> Result<(), Failure> {
 
 fn gather(settings: &Settings) -> nonic::raw::Result<Status> {
     let console = Console::open(settings)?;
-    let (survey, programs) = (console.survey()?, console.programs()?);
+    let survey = console.survey()?;
     let device = |(index, guid)| DeviceStatus {
         name: settings.device_name.of(index),
         guid: guid_text(guid),
@@ -90,10 +85,7 @@ fn gather(settings: &Settings) -> nonic::raw::Result<Status> {
         net: settings.net.to_string(),
         kept_up: survey.is_kept_up,
         devices: survey.layout.devices().map(device).collect(),
-        programs: programs
-            .into_iter()
-            .map(|program| ProgramStatus { pid: program.pid, name: program.name })
-            .collect(),
+        programs: programs::gather(&console, settings, &survey.layout)?,
     })
 }
 
@@ -136,9 +128,7 @@ impl fmt::Display for Status {
             device.ports.iter().try_for_each(|port| port.fmt(f))?;
         }
         writeln!(f, "\nPrograms{}", if self.programs.is_empty() { ": none" } else { "" })?;
-        self.programs.iter().try_for_each(|ProgramStatus { pid, name }| {
-            writeln!(f, "  {:>7}  {}", pid.map_or("?".into(), |pid| pid.to_string()), escape_controls(name))
-        })
+        self.programs.iter().try_for_each(|program| program.fmt(f))
     }
 }
 

@@ -24,6 +24,9 @@ fn a_bad_command_line_gets_one_line() {
         ("run --net fe80::1 -- true", r#"--net: "fe80::1" is not an address that can be used"#),
         ("run --mpa 3 -- true", r#"--mpa: "3" is not a mode of MPA"#),
         ("run --net lo --link ib -- true", "an InfiniBand link stays on one host"),
+        ("run --limits max_pq=1 -- true", r#"--limits: "max_pq" is not a limit: the nearest is max_"#),
+        ("top --interval 0", r#"--interval: "0" is not a time from 100ms to 1h"#),
+        ("top", "top needs a terminal"),
         ("env --format yaml", r#"--format: "yaml" is not one of shell, docker"#),
     ] {
         let line = sandbox.nonic(&[]).args(arguments.split(' ')).fails_with(2);
@@ -47,6 +50,7 @@ fn a_bad_variable_is_named() {
         "TWO_COPY",
         "NO_PTRACER",
         "NO_PATHS",
+        "LIMITS",
     ]
     .map(|name| format!("NONIC_{name}"))
     {

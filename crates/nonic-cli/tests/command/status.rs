@@ -47,7 +47,12 @@ fn a_program_is_listed_by_name_while_it_has_the_device_open() {
     let device = fabric.join();
     let (pid, path) = (std::process::id(), std::env::current_exe().unwrap());
     let name = path.file_name().unwrap().to_str().unwrap();
-    assert_eq!(fabric.status("")["programs"], json!([{"pid": pid, "name": name}]));
+    let dropped = json!({
+        "malformed": 0, "bad_icrc": 0, "bad_pkey": 0, "no_such_qp": 0, "wrong_peer": 0, "out_of_sequence": 0,
+        "duplicate": 0, "refused": 0,
+    });
+    let program = json!({"pid": pid, "name": name, "errors": 0, "last_error": null, "dropped_packets": dropped, "qps": []});
+    assert_eq!(fabric.status("")["programs"], json!([program]));
     assert!(fabric.nonic("status").succeeds().ends_with(&format!("\nPrograms\n  {pid:>7}  {name}\n")));
     drop(device);
     assert_eq!(fabric.status("")["programs"], json!([]));

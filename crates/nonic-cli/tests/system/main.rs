@@ -4,6 +4,7 @@
 mod support;
 
 mod captures;
+mod doctor;
 mod explanations;
 mod helpers;
 mod paths;
@@ -13,3 +14,4 @@ mod scenarios;
 mod stock;
 mod symbols;
 mod udapl;
+mod watching;

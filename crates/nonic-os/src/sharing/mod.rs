@@ -32,6 +32,12 @@ const ADDRESSES: usize = 1 << 47;
 /// The length of a file that has a place for every page, and for the far end of the last view.
 pub const FILE_BYTES: usize = FIRST_OFFSET + ADDRESSES + views::OVERLAP;
 
+/// Whether other threads' stores can be held off while a page moves.
+pub fn check_write_guard() -> Result<(), Errno> {
+    let page = pages::Pages::private(crate::page_size())?;
+    write_guard::WriteGuard::new(page.range()).map(drop)
+}
+
 fn check_length(file: &OwnedFd) -> Result<(), Errno> {
     if rustix::fs::fstat(file)?.st_size as u64 >= FILE_BYTES as u64 { Ok(()) } else { Err(Errno::FBIG) }
 }

@@ -18,7 +18,7 @@ pub use self::plain::PlainSocket;
 pub use self::sender::{Bounce, Burst, MOST_BURSTS, Sender};
 
 /// The system's own cap, often 208 KiB, cuts this down.
-const BUFFER_BYTES: usize = 8 << 20;
+pub const BUFFER_BYTES: usize = 8 << 20;
 
 /// What an IP header says besides its addresses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

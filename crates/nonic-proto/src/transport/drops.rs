@@ -37,6 +37,12 @@ impl Drops {
     }
 }
 
+impl From<[u64; 8]> for Drops {
+    fn from(counts: [u64; 8]) -> Self {
+        Self(counts)
+    }
+}
+
 impl Index<Discard> for Drops {
     type Output = u64;
 

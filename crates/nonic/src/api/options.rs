@@ -44,6 +44,7 @@ pub struct DeviceOptions {
     quiet: Option<bool>,
     faults: Option<String>,
     capture: Option<PathBuf>,
+    limits: Option<String>,
 }
 
 impl DeviceOptions {
@@ -127,6 +128,11 @@ impl DeviceOptions {
         Self { capture: Some(path.into()), ..self }
     }
 
+    /// Lowers the device's limits for this opening, as `--limits` does: `"max_qp=4,memlock=64KiB"`.
+    pub fn limits(self, limits: impl Into<String>) -> Self {
+        Self { limits: Some(limits.into()), ..self }
+    }
+
     /// Joins the fabric, starting it if need be, and opens the device.
     pub fn open(&self) -> Result<Device> {
         let settings = self.settings()?;
@@ -146,6 +152,9 @@ impl DeviceOptions {
         settings.quiet = self.quiet.map_or(settings.quiet, Switch);
         if let Some(name) = self.fabric.as_ref().or(private_name.as_ref()) {
             settings.fabric = parse(name)?;
+        }
+        if let Some(limits) = &self.limits {
+            settings.limits = parse(limits)?;
         }
         if let Some(net) = &self.net {
             settings.net = parse(net)?;

@@ -13,7 +13,7 @@ use super::event::{EventKind, News, Parameters};
 use super::id::Id;
 use super::qp_setup::DATAGRAM_QKEY;
 use crate::error::{Error, Result, require};
-use crate::limits;
+use crate::settings::Limits;
 use crate::verbs::qp::Author;
 use crate::verbs::qp::attributes::State as QpState;
 
@@ -25,7 +25,7 @@ impl Id {
         let path =
             path.ok_or_else(|| Error::invalid("the ID has no resolved route, or has already connected"))?;
         end.take_named_qp(&mut state, parameters.qpn)?;
-        let offer = state.offer(parameters, PrivateData::Request, [limits::OUTSTANDING_READS; 2])?;
+        let offer = state.offer(parameters, PrivateData::Request, [u8::MAX; 2], &end.node.limits)?;
         end.join_qp(&mut state, &offer)?;
         state.adopt(&offer);
         state.retry_count = offer.retry_count;
@@ -63,6 +63,7 @@ impl Id {
             parameters,
             PrivateData::Reply,
             [state.responder_resources, state.initiator_depth],
+            &end.node.limits,
         )?;
         if state.is_iwarp {
             // RFC 6581, 9.1: it may ask no more at once than the caller can answer.
@@ -203,11 +204,18 @@ impl End {
 
 impl State {
     /// `depths` are the responder resources and initiator depth for a user who names none.
-    fn offer(&self, parameters: &Parameters, carrier: PrivateData, depths: [u8; 2]) -> Result<Offer> {
+    fn offer(
+        &self,
+        parameters: &Parameters,
+        carrier: PrivateData,
+        depths: [u8; 2],
+        limits: &Limits,
+    ) -> Result<Offer> {
         self.check_fits(&parameters.private_data, carrier)?;
+        let depths = depths.map(|depth| depth.min(limits.outstanding_reads));
         let responder_resources = parameters.responder_resources.unwrap_or(depths[0]);
         let initiator_depth = parameters.initiator_depth.unwrap_or(depths[1]);
-        let is_within_limit = responder_resources.max(initiator_depth) <= limits::OUTSTANDING_READS;
+        let is_within_limit = responder_resources.max(initiator_depth) <= limits.outstanding_reads;
         require(
             is_within_limit || !self.transport.is_connected(),
             "more outstanding reads than the device allows",

@@ -64,6 +64,9 @@ impl About<'_> {
             Self::Qp(qp) => format!("{:?}: {what}", qp.qpn),
             Self::Process => what.to_string(),
         });
+        if voice != Voice::Never {
+            crate::showcase::note_error(if let Self::Qp(qp) = self { Some(qp) } else { None }, &text);
+        }
         if voice == Voice::Always || voice == Voice::UnlessQuiet && !is_quiet() {
             let remark = LIMITER.get().lock().admit(&text, Instant::now());
             remark.into_iter().for_each(|remark| nonic_os::write_line(&format_args!("{text}{remark}")));

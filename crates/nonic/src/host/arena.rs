@@ -19,6 +19,7 @@ use super::nameplate::Nameplate;
 use crate::error::{Error, Result};
 use crate::limits;
 use crate::node::QP_INDICES;
+use crate::showcase::Showcase;
 use crate::verbs::context::PdNumber;
 use crate::verbs::key_table::{Access, KeyTable};
 use crate::verbs::qp::QpSerial;
@@ -35,6 +36,7 @@ pub struct Arena {
     qps: [Published; QP_INDICES as usize],
     pub keys: KeyTable,
     pub nameplate: Nameplate,
+    pub showcase: Showcase,
 }
 
 // SAFETY: every field is atomics in a C layout.

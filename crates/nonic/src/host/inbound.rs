@@ -14,6 +14,7 @@ use super::end::{End, Role};
 use super::lane::{Lane, Release};
 use super::mapped::Right;
 use super::outbound::COPIED_BYTES;
+use crate::showcase::Mishap;
 use crate::verbs::key_table::{Access, Claim};
 use crate::verbs::pass::Pass;
 use crate::verbs::qp::QpCore;
@@ -297,7 +298,10 @@ impl Inbound {
 
     #[cold]
     fn wait_for_receive(&mut self, rules: &Rules, retries: RnrRetry) -> Hitch {
-        let stall = self.stall.get_or_insert(Stall { retries_used: 0, next_retry: None });
+        let stall = self.stall.get_or_insert_with(|| {
+            rules.qp.count(Mishap::NotReady, 1);
+            Stall { retries_used: 0, next_retry: None }
+        });
         let Some(limit) = retries.limit() else { return Hitch::Stalled };
         let now = Instant::now();
         if stall.next_retry.is_none_or(|due| due <= now) {

@@ -32,7 +32,7 @@ use nonic_os::access::Direction;
 use nonic_os::segment::Segment;
 use nonic_proto::Qpn;
 
-pub use self::arena::Arena;
+pub use self::arena::{Arena, halves, pair};
 use self::by_qpn::ByQpn;
 use self::inbound::Inbound;
 use self::lane::{Lane, Release};

@@ -22,6 +22,9 @@ pub struct Silence {
     alarm: Instant,
     /// Once the last retry has gone unheard, when its time-out ends.
     expires: Option<Instant>,
+    /// How many an adapter would have made by now, and how many of those have been taken.
+    retries_made: u8,
+    retries_taken: u8,
 }
 
 /// The responder's process, since the last attempt.
@@ -43,12 +46,25 @@ pub enum Wait {
 
 impl Silence {
     pub fn new(now: Instant) -> Self {
-        Self { began: now, last_attempt: now, counts_from: now, alarm: now, expires: None }
+        Self {
+            began: now,
+            last_attempt: now,
+            counts_from: now,
+            alarm: now,
+            expires: None,
+            retries_made: 0,
+            retries_taken: 0,
+        }
     }
 
     /// Whether an adapter would still send the request again.
     pub fn has_retries(&self) -> bool {
         self.expires.is_none()
+    }
+
+    /// How many more retries an adapter would have made since this was last asked.
+    pub fn take_retries(&mut self) -> u8 {
+        self.retries_made - std::mem::replace(&mut self.retries_taken, self.retries_made)
     }
 
     /// Called after each attempt that was not heard. `presence` is asked only if an alarm is due.
@@ -71,6 +87,8 @@ impl Silence {
                 None
             }
         };
+        let timeouts = timeout.map_or(0.0, |timeout| (now - self.counts_from).div_duration_f64(timeout));
+        self.retries_made = (timeouts as u8).min(retries.get()).max(self.retries_made);
         let last_retry = timeout.map(|timeout| self.counts_from + timeout * retries.get().into());
         if let Some((last_retry, timeout)) =
             last_retry.zip(timeout).filter(|(last_retry, _)| *last_retry <= now)

@@ -10,7 +10,7 @@ use nonic_proto::transport::Drops;
 use super::Node;
 use super::membership::Membership;
 use crate::error::{Error, Result};
-use crate::settings::{FaultSpec, Settings};
+use crate::settings::{FaultSpec, Limits, Settings};
 
 /// A process leaves the fabric when it has dropped all of its devices.
 pub struct Device {
@@ -61,6 +61,10 @@ impl Device {
 
     pub fn index(&self) -> DeviceIndex {
         self.index
+    }
+
+    pub fn limits(&self) -> &Limits {
+        &self.node().limits
     }
 
     pub fn guid(&self) -> Result<Guid> {

@@ -14,7 +14,6 @@ use super::{Ids, Node, Subnet};
 use crate::error::{Error, Result};
 use crate::host::{Arena, Host};
 use crate::iwarp::Iwarp;
-use crate::limits;
 use crate::settings::Settings;
 use crate::tap::Tap;
 use crate::verbs::keys::Keys;
@@ -35,6 +34,7 @@ impl Membership {
         nonic_os::barrier::enable();
         let (file, arena) = Arena::create()?;
         arena.nameplate.engrave();
+        crate::showcase::open(&arena);
         crate::explain::heed(settings.quiet);
         let seed = nonic_os::random().map_err(Error::os("get random bytes"))?;
         let (hand_over, service) = start_service(&arena, (!settings.two_copy.0).then_some(seed))?;
@@ -72,11 +72,13 @@ impl Membership {
             service: Default::default(),
             ends: Default::default(),
             audit: crate::strict::Audit::new(settings.strict),
+            limits: settings.limits,
+            pinned_bytes: 0.into(),
             qps: Default::default(),
-            pds: Ids::new(limits::PDS, "PDs"),
-            cqs: Ids::new(limits::CQS, "CQs"),
-            srqs: Ids::new(limits::SRQS, "SRQs"),
-            address_handles: Ids::new(limits::ADDRESS_HANDLES, "address handles"),
+            pds: Ids::new(settings.limits.pds, "PDs"),
+            cqs: Ids::new(settings.limits.cqs, "CQs"),
+            srqs: Ids::new(settings.limits.srqs, "SRQs"),
+            address_handles: Ids::new(settings.limits.address_handles, "address handles"),
         });
         node.adopt_faults(faults);
         _ = hand_over.send(node.clone());

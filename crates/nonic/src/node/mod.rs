@@ -10,6 +10,7 @@ mod subnet;
 mod subscription;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use nonic_agent::Client;
 use nonic_agent::messages::ProcessId;
@@ -30,6 +31,7 @@ use crate::cm::Ends;
 use crate::error::{Error, Result};
 use crate::host::{Arena, Host};
 use crate::iwarp::Iwarp;
+use crate::settings::Limits;
 use crate::strict::Audit;
 use crate::tap::Tap;
 use crate::verbs::keys::Keys;
@@ -66,6 +68,9 @@ pub struct Node {
     pub service: Service,
     pub ends: Ends,
     pub audit: Option<Box<Audit>>,
+    pub limits: Limits,
+    /// What an adapter would have pinned for the process's regions.
+    pub pinned_bytes: AtomicU64,
     qps: QpTable,
     pub pds: Ids,
     pub cqs: Ids,

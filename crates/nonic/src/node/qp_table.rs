@@ -52,10 +52,10 @@ impl Default for QpTable {
 impl Node {
     pub fn add_qp(self: &Arc<Self>, make: impl FnOnce(&QpNumber) -> QpCore) -> Result<Arc<QpCore>> {
         let mut table = self.qps.0.lock();
-        if table.live.len() >= limits::QPS as usize {
+        if table.live.len() >= self.limits.qps as usize {
             return Err(Error::new(
                 Errno::NOMEM,
-                format!("the process has its limit of {} QPs", limits::QPS),
+                format!("the process has its limit of {} QPs", self.limits.qps),
             ));
         }
         let number = Arc::new(self.take_number(&mut table)?);

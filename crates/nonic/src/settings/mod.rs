@@ -1,9 +1,11 @@
 //! What a user can choose, and the `NONIC_*` variables that carry it into a program.
 
+mod limits;
 mod mpa;
 mod strictness;
 mod tap;
 mod topology;
+mod trace;
 
 use std::borrow::Cow;
 use std::fmt;
@@ -14,10 +16,12 @@ use std::str::FromStr;
 use nonic_agent::{Attachment, Blueprint, FabricId};
 use nonic_proto::subnet::{DeviceIndex, LinkLayer, Wish};
 
+pub use self::limits::Limits;
 pub use self::mpa::Mpa;
 pub use self::strictness::Strictness;
 pub use self::tap::{CaptureName, FaultSpec};
 pub use self::topology::{Number, Subnets};
+pub use self::trace::Trace;
 
 /// The names of the environment variables.
 pub mod variable {
@@ -38,6 +42,8 @@ pub mod variable {
     pub const STRICT: &str = "NONIC_STRICT";
     pub const FAULT: &str = "NONIC_FAULT";
     pub const PCAP: &str = "NONIC_PCAP";
+    pub const LIMITS: &str = "NONIC_LIMITS";
+    pub const TRACE: &str = "NONIC_TRACE";
     pub const AGENT: &str = "NONIC_AGENT";
 }
 
@@ -69,6 +75,7 @@ pub struct Settings {
     /// Without any, the process takes those that the fabric has been given.
     pub faults: Option<FaultSpec>,
     pub capture: Option<CaptureName>,
+    pub limits: Limits,
     /// The `nonic` executable that runs the agent when the fabric has none.
     pub agent: Option<PathBuf>,
 }
@@ -94,6 +101,7 @@ impl Settings {
             strict: read(variable::STRICT)?.unwrap_or_default(),
             faults: read(variable::FAULT)?,
             capture: std::env::var_os(variable::PCAP).and_then(CaptureName::new),
+            limits: read(variable::LIMITS)?.unwrap_or_default(),
             agent: std::env::var_os(variable::AGENT).filter(|path| !path.is_empty()).map(PathBuf::from),
         })
     }

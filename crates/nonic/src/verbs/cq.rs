@@ -67,7 +67,7 @@ impl Cq {
             options;
         context.device().check_usable()?;
         context.node().tap.check(Call::CreateCq)?;
-        check_capacity(capacity)?;
+        check_capacity(capacity, context)?;
         at_most("comp_vector", vector, limits::COMPLETION_VECTORS - 1)?;
         let is_own = channel.as_ref().is_none_or(|channel| Arc::ptr_eq(&channel.context, context));
         require(is_own, "the completion channel belongs to another context")?;
@@ -158,7 +158,7 @@ impl Cq {
     pub fn resize(&self, capacity: u32) -> Result<()> {
         self.context.node().check_not_inherited()?;
         self.context.node().tap.check(Call::ResizeCq)?;
-        check_capacity(capacity)?;
+        check_capacity(capacity, &self.context)?;
         let room =
             self.parent_domain.as_ref().map(|domain| domain.borrow_room(capacity, Resource::CompletionQueue));
         let (room, mut queue) = (room.transpose()?.flatten(), self.core.queue.lock());
@@ -197,9 +197,9 @@ impl Cq {
     }
 }
 
-fn check_capacity(capacity: u32) -> Result<()> {
+fn check_capacity(capacity: u32, context: &Context) -> Result<()> {
     require(capacity > 0, "cqe is 0, and a CQ needs at least 1 entry")?;
-    at_most("cqe", capacity, limits::CQ_ENTRIES)
+    at_most("cqe", capacity, context.node().limits.cq_entries)
 }
 
 impl Drop for Cq {

@@ -15,7 +15,6 @@ use super::qp::QpSerial;
 use super::work::Bind;
 use crate::error::{Error, Result};
 use crate::explain::words;
-use crate::limits;
 use crate::node::Node;
 
 /// An index rests this long between uses, and has 2,048 keys to go through.
@@ -88,9 +87,11 @@ impl Book {
         key_table::compose(index, self.turns[index as usize])
     }
 
-    fn take_region_key(&mut self) -> Result<u32> {
-        let key = (self.regions < limits::REGIONS).then(|| self.take_key()).flatten();
-        let key = key.ok_or_else(|| Error::new(Errno::NOMEM, "the process has as many regions as it may"))?;
+    fn take_region_key(&mut self, most: u32) -> Result<u32> {
+        let key = (self.regions < most).then(|| self.take_key()).flatten();
+        let key = key.ok_or_else(|| {
+            Error::new(Errno::NOMEM, format!("the process has its limit of {most} regions"))
+        })?;
         self.regions += 1;
         Ok(key)
     }
@@ -107,7 +108,7 @@ impl Node {
     /// Publishes the grant that `describe` makes of a new key.
     pub fn add_region(&self, describe: impl FnOnce(u32) -> Grant) -> Result<u32> {
         let mut book = self.keys.book.lock();
-        let key = book.take_region_key()?;
+        let key = book.take_region_key(self.limits.regions)?;
         self.arena().keys.publish(&describe(key));
         Ok(key)
     }
@@ -124,7 +125,7 @@ impl Node {
 
     pub fn reserve_key(&self, pd: PdNumber) -> Result<u32> {
         let mut book = self.keys.book.lock();
-        let key = book.take_region_key()?;
+        let key = book.take_region_key(self.limits.regions)?;
         if book.reserved.is_empty() {
             self.gates.favour_nobody();
         }
@@ -180,8 +181,11 @@ impl Node {
 
     pub fn add_window(&self, pd: PdNumber, kind: WindowKind) -> Result<RemoteKey> {
         let mut book = self.keys.book.lock();
-        let key = (book.windows.len() < limits::WINDOWS as usize).then(|| book.take_key()).flatten();
-        let key = key.ok_or_else(|| Error::new(Errno::NOMEM, "the process has as many windows as it may"))?;
+        let most = self.limits.windows;
+        let key = (book.windows.len() < most as usize).then(|| book.take_key()).flatten();
+        let key = key.ok_or_else(|| {
+            Error::new(Errno::NOMEM, format!("the process has its limit of {most} windows"))
+        })?;
         book.windows.insert(key_table::index_of(key), WindowState { kind, pd, key, bound: None });
         Ok(RemoteKey(key))
     }

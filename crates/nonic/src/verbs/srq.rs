@@ -16,7 +16,6 @@ use super::users::{User, is_at};
 use super::work::Sge;
 use super::xrc::XrcDomain;
 use crate::error::{Result, at_most, require};
-use crate::limits;
 use crate::node::QpNumber;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,8 +78,8 @@ impl Srq {
     fn make(pd: &Arc<Pd>, depth: u32, max_sges: u32, cookie: Cookie) -> Result<Self> {
         pd.context().device().check_usable()?;
         pd.node().tap.check(Call::CreateSrq)?;
-        check_depth(depth)?;
-        at_most("max_sge", max_sges, limits::SGES)?;
+        check_depth(depth, pd)?;
+        at_most("max_sge", max_sges, pd.node().limits.sges)?;
         let requests = pd.new_queue(depth, Resource::SharedReceiveQueue)?;
         let id = pd.node().take_id(|node| &node.srqs)?;
         let state = State {
@@ -125,7 +124,7 @@ impl Srq {
     /// Changes both or neither.
     pub fn modify(&self, depth: Option<u32>, limit: Option<u32>) -> Result<()> {
         self.pd.node().check_not_inherited()?;
-        depth.map(check_depth).transpose()?;
+        depth.map(|depth| check_depth(depth, &self.pd)).transpose()?;
         // It outlives the lock, since dropping a loan calls the program.
         let mut room = depth
             .map(|depth| self.pd.borrow_room(depth, Resource::SharedReceiveQueue))
@@ -156,9 +155,9 @@ impl Srq {
     }
 }
 
-fn check_depth(depth: u32) -> Result<()> {
+fn check_depth(depth: u32, pd: &Pd) -> Result<()> {
     require(depth > 0, "max_wr is 0, and an SRQ needs at least 1 entry")?;
-    at_most("max_wr", depth, limits::QUEUE_DEPTH)
+    at_most("max_wr", depth, pd.node().limits.srq_depth)
 }
 
 impl Drop for Srq {

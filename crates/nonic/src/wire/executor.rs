@@ -4,6 +4,7 @@ use nonic_proto::transport::{self, Packet, Piece, Target};
 use nonic_proto::{Atomic, Nak, Refusal, Remote};
 
 use super::failures;
+use crate::showcase::Mishap;
 use crate::verbs::qp::execution::Execution;
 
 pub struct Executor<'a, 'q> {
@@ -14,7 +15,11 @@ pub struct Executor<'a, 'q> {
 impl transport::Executor for Executor<'_, '_> {
     #[inline]
     fn place(&mut self, piece: &Piece) -> Result<(), Refusal> {
-        self.execution.place(piece)
+        let placed = self.execution.place(piece);
+        if placed == Err(Refusal::NotReady) {
+            self.execution.rules.qp.count(Mishap::NotReady, 1);
+        }
+        placed
     }
 
     fn allow_read(&mut self, target: Target) -> Result<(), Refusal> {

@@ -141,8 +141,7 @@ fn carried(reply: std::result::Result<(Reply, Option<OwnedFd>), Refusal>) -> Res
 impl Node {
     /// The packets that this process has dropped, and those that its agent has.
     pub fn drops(&self) -> Drops {
-        let Some(wire) = &self.wire else { return self.tray_desk.drops() };
-        let own = wire.reception.drops().plus(self.tray_desk.drops());
+        let own = self.arena().showcase.drops();
         match self.agent.call(&Request::CountDrops) {
             Ok(Reply::Drops(agents)) => own.plus(agents),
             _ => own,

@@ -9,7 +9,6 @@ use std::time::{Duration, Instant};
 use nonic_os::sync::{Mutex, MutexGuard};
 use nonic_os::udp::Inbox;
 use nonic_os::waiter::Waiter;
-use nonic_proto::transport::Drops;
 
 use super::Wire;
 use super::dispatch::{Batch, Haul, Tally};
@@ -70,10 +69,6 @@ impl Reception {
     /// The stations have changed.
     pub fn look_again(&self) {
         self.waiter.interrupt();
-    }
-
-    pub fn drops(&self) -> Drops {
-        self.take_desk().tally.drops
     }
 
     fn take_desk(&self) -> MutexGuard<'_, Desk> {

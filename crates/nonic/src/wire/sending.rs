@@ -10,6 +10,7 @@ use nonic_proto::transport::{Body, Packet, Requester, Terms};
 use super::failures::{self, Heard};
 use super::outbox::{Outbox, Payload, Stage};
 use super::route::Route;
+use crate::showcase::Mishap;
 use crate::verbs::completion::Status;
 use crate::verbs::pass::Pass;
 use crate::verbs::qp::requester::Outgoing;
@@ -46,6 +47,9 @@ pub fn send_requests<'a>(
     while let Some(transmit) = requester.poll_transmit(now) {
         // A program that changes a buffer under way would otherwise fail every retry's ICRC too.
         let kind = if transmit.is_repeat { Payload::Fleeting } else { Payload::Steady };
+        if transmit.is_repeat {
+            rules.qp.count(Mishap::Retry, 1);
+        }
         let mut memory = Spans::new();
         let found = rules.local_memory(pass, &transmit.handle, transmit.bytes.clone(), &mut memory);
         if found.and_then(|()| outbox.push(&transmit.packet, &memory, kind)).is_none() {

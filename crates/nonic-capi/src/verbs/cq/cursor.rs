@@ -17,8 +17,8 @@ pub struct Current {
 /// The fields that no CQ can be made with have no slot.
 pub fn slots() -> ibv_cq_ex {
     ibv_cq_ex {
-        start_poll: Some(start_poll),
-        next_poll: Some(next_poll),
+        start_poll: traceable!(start_poll),
+        next_poll: traceable!(next_poll),
         end_poll: Some(end_poll),
         ..reading_slots()
     }

@@ -43,11 +43,16 @@ pub fn check_operations(asked: u64, transport: Transport, is_iwarp: bool) -> Res
 }
 
 pub fn slots() -> ibv_qp_ex {
-    ibv_qp_ex { wr_start: Some(start), wr_complete: Some(complete), wr_abort: Some(abort), ..step_slots() }
+    ibv_qp_ex {
+        wr_start: traceable!(wr_start),
+        wr_complete: traceable!(wr_complete),
+        wr_abort: traceable!(wr_abort),
+        ..step_slots()
+    }
 }
 
 data_path_slot!(
-    fn start(qp: *mut ibv_qp_ex) -> Void<()> {
+    fn wr_start(qp: *mut ibv_qp_ex) -> Void<()> {
         // SAFETY: the slot was found in this QP, and the draft is entered before it is used.
         unsafe {
             let draft = &queue_pair(qp).draft;
@@ -57,7 +62,7 @@ data_path_slot!(
         Ok(())
     }
 
-    fn complete(qp: *mut ibv_qp_ex) -> ErrnoValue<()> {
+    fn wr_complete(qp: *mut ibv_qp_ex) -> ErrnoValue<()> {
         // SAFETY: the caller has called `ibv_wr_start` on this QP.
         unsafe {
             let (pointer, QueuePair { qp, draft, .. }) = (qp, queue_pair(qp));
@@ -67,7 +72,7 @@ data_path_slot!(
         }
     }
 
-    fn abort(qp: *mut ibv_qp_ex) -> Void<()> {
+    fn wr_abort(qp: *mut ibv_qp_ex) -> Void<()> {
         // SAFETY: the caller has called `ibv_wr_start` on this QP.
         unsafe { queue_pair(qp).draft.leave() };
         Ok(())
@@ -120,7 +125,7 @@ macro_rules! steps {
         )+);
 
         fn step_slots() -> ibv_qp_ex {
-            ibv_qp_ex { $($slot: Some($slot),)+ ..ibv_qp_ex::default() }
+            ibv_qp_ex { $($slot: traceable!($slot),)+ ..ibv_qp_ex::default() }
         }
     };
 }

@@ -7,7 +7,7 @@ use crate::api::subnet::Gid;
 use crate::raw::cm::DATAGRAM_QKEY;
 use crate::raw::{
     self, AckTimeout, AddressHandle, AddressVector, Attributes, Change, GlobalRoute, Lid, Mtu, Psn, Qpn,
-    RetryCount, RnrRetry, State, limits,
+    RetryCount, RnrRetry, State,
 };
 use crate::verbs::qp::attributes;
 
@@ -121,6 +121,7 @@ impl QueuePair {
             ));
         }
         let vector = self.destination(peer)?.raw.vector;
+        let reads = self.domain.device().raw().limits().outstanding_reads;
         self.start(Attributes {
             access: raw::Access::REMOTE,
             vector,
@@ -131,8 +132,8 @@ impl QueuePair {
             retry_count: RetryCount::saturating(7),
             rnr_retry: RnrRetry::saturating(7),
             rnr_timer: crate::dispatch::RNR_TIMER,
-            initiator_depth: limits::OUTSTANDING_READS,
-            responder_resources: limits::OUTSTANDING_READS,
+            initiator_depth: reads,
+            responder_resources: reads,
             ..Attributes::default()
         })
     }

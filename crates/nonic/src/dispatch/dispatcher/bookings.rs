@@ -6,7 +6,6 @@ use nonic_os::Errno;
 
 use crate::dispatch::hub::Key;
 use crate::error::{Error, Result};
-use crate::limits;
 
 #[derive(Default)]
 pub struct Bookings {
@@ -21,13 +20,14 @@ struct Booking {
 }
 
 impl Bookings {
-    pub fn book(&mut self, queue: Key, entries: u32) -> Result<()> {
+    pub fn book(&mut self, queue: Key, entries: u32, room: u32) -> Result<()> {
         if let Some(booking) = self.queues.get_mut(&queue) {
             booking.users += 1;
             return Ok(());
         }
-        if entries > limits::CQ_ENTRIES - self.entries {
-            let cause = "the dispatcher's queues could hold more than its 4,194,304 completions: use another";
+        if entries > room - self.entries {
+            let cause =
+                format!("the dispatcher's queues could hold more than its {room} completions: use another");
             return Err(Error::new(Errno::NOMEM, cause));
         }
         self.entries += entries;

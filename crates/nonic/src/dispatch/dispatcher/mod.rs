@@ -22,7 +22,6 @@ use super::event::{Completed, Consumer, Event, Refused, Streams};
 use super::hub::{self, Hub, HubCore, Key, Member};
 use super::notifier::Notifier;
 use crate::error::{Error, Result, require};
-use crate::limits;
 use crate::verbs::channel::CompletionChannel;
 use crate::verbs::context::Cookie;
 use crate::verbs::cq::{Arm, Cq, CqOptions};
@@ -77,7 +76,7 @@ impl<C: Consumer> Dispatcher<C> {
         let (line, key, bell) = (Line::new(capacity)?, hub.new_key(), CompletionChannel::new(&hub.context)?);
         // A CQ takes memory only for the entries that it has held.
         let options = CqOptions {
-            capacity: limits::CQ_ENTRIES,
+            capacity: hub.context.device().limits().cq_entries,
             channel: Some(bell.clone()),
             cookie: Cookie(key.0),
             ..CqOptions::default()
@@ -285,7 +284,8 @@ impl<C: Consumer> Tie<C> {
 
     /// Keeps room in the CQ for the completions of the one work queue that this ties to it.
     pub fn book(&self, queue: Key, entries: u32) -> Result<()> {
-        self.dispatcher.bookings.lock().book(queue, entries).map(|()| _ = self.booked_queue.set(queue))
+        let room = self.hub.context.device().limits().cq_entries;
+        self.dispatcher.bookings.lock().book(queue, entries, room).map(|()| _ = self.booked_queue.set(queue))
     }
 
     pub fn release(&self) {

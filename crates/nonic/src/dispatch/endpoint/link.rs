@@ -259,7 +259,7 @@ impl<C: Consumer> EndpointCore<C> {
         self.check_has(&self.connection, "the endpoint has no dispatcher for connection events")?;
         let depth = parameters.initiator_depth.max(parameters.responder_resources);
         require(
-            depth <= Some(crate::limits::OUTSTANDING_READS),
+            depth <= Some(self.hub.context.device().limits().outstanding_reads),
             "more outstanding reads than the device allows",
         )?;
         match parameters.private_data.len() {

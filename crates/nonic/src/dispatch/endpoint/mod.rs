@@ -21,7 +21,6 @@ use super::shared_queue::SharedQueue;
 use crate::cm::api::DATAGRAM_QKEY;
 use crate::error::{Error, Result};
 use crate::explain::Explanation;
-use crate::limits;
 use crate::verbs::context::{Cookie, Pd};
 use crate::verbs::cq::{Cq, CqOptions};
 use crate::verbs::qp::attributes::{self, Attributes, Change, State};
@@ -103,7 +102,7 @@ impl<C: Consumer> Endpoint<C> {
         let granted = qp.options().capacities;
         // A shared queue may be resized, so it counts as the deepest that it could become.
         let (receive_queue, receive_depth) = match options.shared_queue {
-            Some(shared) => (shared.key, limits::QUEUE_DEPTH),
+            Some(shared) => (shared.key, hub.context().device().limits().srq_depth),
             None => (hub.core.new_key(), granted.receives),
         };
         sends.iter().try_for_each(|tie| tie.book(key, granted.sends))?;

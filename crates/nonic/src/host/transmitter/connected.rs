@@ -12,6 +12,7 @@ use crate::host::direct::{self, Undone};
 use crate::host::outbound::{Cursor, Outbound, Snag};
 use crate::host::peers::Target;
 use crate::host::silence::{Presence, Silence, Wait};
+use crate::showcase::Mishap;
 use crate::verbs::completion::Status;
 use crate::verbs::qp::attributes::Attributes;
 use crate::verbs::qp::intake::Intake;
@@ -175,7 +176,10 @@ impl Transmitter {
         let (now, Attributes { timeout, retry_count, .. }) = (Instant::now(), *rules.attributes());
         self.note_silence(rules, now);
         let presence = || presence(rules, self.target.as_ref(), &mut self.last_answer);
-        match self.silence.get_or_insert(Silence::new(now)).wait(now, timeout, retry_count, presence) {
+        let silence = self.silence.get_or_insert(Silence::new(now));
+        let wait = silence.wait(now, timeout, retry_count, presence);
+        rules.qp.count(Mishap::Retry, silence.take_retries().into());
+        match wait {
             Wait::On => {}
             Wait::Until(due) => rules.qp.node.set_alarm(rules.qp, due),
             Wait::Expired => self.give_up(rules),

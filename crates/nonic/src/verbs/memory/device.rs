@@ -31,7 +31,9 @@ impl DeviceMemory {
             (1..=limits::DEVICE_MEMORY_BYTES).contains(&length),
             "the length is out of the device's range",
         )?;
-        let take = |taken: usize| Some(taken + length).filter(|taken| *taken <= limits::DEVICE_MEMORY_BYTES);
+        let take = |taken: usize| {
+            Some(taken + length).filter(|taken| *taken as u64 <= context.node().limits.device_memory_bytes)
+        };
         let full = |_| Error::new(Errno::NOMEM, "the process has too little device memory left");
         let taken = TAKEN.get();
         taken.fetch_update(Relaxed, Relaxed, take).map_err(full)?;

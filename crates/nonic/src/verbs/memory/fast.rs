@@ -33,7 +33,7 @@ impl FastRegion {
         self.pd.context().device().check_usable()?;
         require(!access.contains(Access::WINDOW_BIND), "no window can be bound to a fast region")?;
         self.pd.node().prepare_for(access)?;
-        check_terms(extent, access)?;
+        check_terms(extent, access, &self.pd)?;
         let shared =
             if self.pd.node().sharing.has_allocated(extent, access) { Shared::All } else { Shared::None };
         let key = self

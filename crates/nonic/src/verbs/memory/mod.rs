@@ -2,9 +2,11 @@
 
 mod device;
 mod fast;
+mod pinning;
 mod prefetch;
 mod sharing;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use nonic_os::Errno;
@@ -15,14 +17,14 @@ use nonic_proto::{LocalKey, RemoteKey};
 
 pub use self::device::DeviceMemory;
 pub use self::fast::FastRegion;
+use self::pinning::Pin;
 pub use self::prefetch::Prefetch;
 use self::sharing::Share;
 pub use self::sharing::{Allocation, Sharing};
 use super::domain::Pd;
 use super::key_table::{Access, Grant, Shared};
 use super::users::{User, is_at};
-use crate::error::{Error, Result, require};
-use crate::limits;
+use crate::error::{Error, Result, at_most, require};
 use crate::node::Node;
 
 /// The memory that a region covers, and the address by which requests name its first byte.
@@ -50,7 +52,7 @@ pub struct Reregistration {
 pub struct Region {
     node: Arc<Node>,
     key: u32,
-    terms: Mutex<(Terms, Share)>,
+    terms: Mutex<(Terms, Share, Option<Arc<Pin>>)>,
 }
 
 #[derive(Clone)]
@@ -109,11 +111,12 @@ impl Region {
         terms.pd.context().device().check_usable()?;
         node.tap.check(Call::RegMr)?;
         terms.check()?;
+        let pin = terms.pin()?;
         // SAFETY: whoever gave the terms vouches for the memory.
         let share = unsafe { Share::of(&node, terms.extent, terms.access) };
         let key = node.add_region(|key| terms.grant(key, &share))?;
         terms.show_to_audit(key);
-        Ok(Self { key, node, terms: Mutex::new((terms, share)) })
+        Ok(Self { key, node, terms: Mutex::new((terms, share, pin)) })
     }
 
     /// If this fails, the region is as it was.
@@ -137,12 +140,13 @@ impl Region {
         };
         require(Arc::ptr_eq(new.pd.context(), terms.pd.context()), "the new PD belongs to another context")?;
         new.check()?;
+        let pin = if new.pinned() == terms.pinned() { current.2.clone() } else { new.pin()? };
         // SAFETY: the caller's promise.
         let share = unsafe { Share::of(&self.node, new.extent, new.access) };
         self.node.replace_region(&new.grant(self.key, &share))?;
         self.node.audit.iter().for_each(|audit| audit.release_region(self.key));
         new.show_to_audit(self.key);
-        *current = (new, share);
+        *current = (new, share, pin);
         Ok(())
     }
 
@@ -179,7 +183,7 @@ impl Drop for Region {
     }
 }
 
-fn check_terms(extent @ Extent { address, length, iova }: Extent, access: Access) -> Result<()> {
+fn check_terms(extent @ Extent { address, length, iova }: Extent, access: Access, pd: &Pd) -> Result<()> {
     let page = nonic_os::page_size();
     check_access(access)?;
     if extent == Extent::IMPLICIT {
@@ -194,7 +198,7 @@ fn check_terms(extent @ Extent { address, length, iova }: Extent, access: Access
     )?;
     let wraps = address.checked_add(length).and(iova.checked_add(length as u64)).is_none();
     require(!wraps, "the region wraps round the address space")?;
-    require(length as u64 <= limits::REGION_BYTES, "the region is longer than the device allows")?;
+    at_most("the length", length as u64, pd.node().limits.region_bytes)?;
     require(length > 0 || address % page != 0, "the region covers no page")
 }
 
@@ -225,7 +229,7 @@ impl Terms {
         if !matches!(self.backing, Backing::Program) {
             return check_access(access);
         }
-        check_terms(self.extent, access)?;
+        check_terms(self.extent, access, &self.pd)?;
         if access.contains(Access::ON_DEMAND) {
             return self.pd.node().prepare_for(access);
         }
@@ -245,15 +249,24 @@ impl Terms {
         })
     }
 
-    fn show_to_audit(&self, key: u32) {
+    /// What an adapter would pin.
+    fn pinned(&self) -> Option<Range<usize>> {
         let Extent { address, length, .. } = self.extent;
         let is_pinned = matches!(self.backing, Backing::Program) && !self.access.contains(Access::ON_DEMAND);
+        is_pinned.then(|| address..address + length)
+    }
+
+    fn pin(&self) -> Result<Option<Arc<Pin>>> {
+        self.pinned().map(|range| Pin::take(self.pd.node(), range).map(Arc::new)).transpose()
+    }
+
+    fn show_to_audit(&self, key: u32) {
         self.pd
             .node()
             .audit
             .iter()
-            .filter(|_| is_pinned)
-            .for_each(|audit| audit.watch_region(key, address..address + length));
+            .zip(self.pinned())
+            .for_each(|(audit, range)| audit.watch_region(key, range));
     }
 
     fn grant(&self, key: u32, share: &Share) -> Grant {

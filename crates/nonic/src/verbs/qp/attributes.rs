@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 use super::pacing::RateLimit;
 use crate::error::{Error, Result, at_most};
 use crate::explain::words;
-use crate::limits;
 use crate::verbs::address::{self, AddressVector};
 use crate::verbs::key_table::Access;
 
@@ -127,6 +126,7 @@ impl Change {
         transport: Transport,
         ignored: Mask,
         (layout, device): (&Layout, DeviceIndex),
+        most_reads: u8,
     ) -> Result<Attributes> {
         let mut new = *old;
         macro_rules! take {
@@ -142,7 +142,7 @@ impl Change {
             RATE_LIMIT => rate_limit
         );
         self.check_mask(old.state, new.state, transport, ignored)?;
-        self.check_values(old.state, &new, layout.port_of(device, new.port))?;
+        self.check_values(old.state, &new, layout.port_of(device, new.port), most_reads)?;
         Ok(if new.state == State::Reset { Attributes::default() } else { new })
     }
 
@@ -168,7 +168,7 @@ impl Change {
         if faults.is_empty() { Ok(()) } else { refuse(format!("attr_mask {}", faults.join(", and "))) }
     }
 
-    fn check_values(&self, from: State, new: &Attributes, port: Option<&Port>) -> Result<()> {
+    fn check_values(&self, from: State, new: &Attributes, port: Option<&Port>, most_reads: u8) -> Result<()> {
         let sets = |flag| self.mask.contains(flag);
         if sets(Mask::CUR_STATE) && self.assumed_state != from {
             let (assumed, from) = (words::state(self.assumed_state), words::state(from));
@@ -181,8 +181,8 @@ impl Change {
             )));
         }
         at_most("pkey_index", new.pkey_index.into(), Port::PKEY_TABLE_LEN - 1)?;
-        at_most("max_rd_atomic", new.initiator_depth, limits::OUTSTANDING_READS)?;
-        at_most("max_dest_rd_atomic", new.responder_resources, limits::OUTSTANDING_READS)?;
+        at_most("max_rd_atomic", new.initiator_depth, most_reads)?;
+        at_most("max_dest_rd_atomic", new.responder_resources, most_reads)?;
         let Some(port) = port.filter(|_| sets(Mask::AV) || sets(Mask::PORT) && from == State::Sqd) else {
             return Ok(());
         };

@@ -163,7 +163,13 @@ impl QpCore {
             Mask::empty()
         };
         let layout = locked.queues.layout.clone();
-        let new = change.applied_to(&old, self.transport, ignored, (&layout, self.device))?;
+        let new = change.applied_to(
+            &old,
+            self.transport,
+            ignored,
+            (&layout, self.device),
+            self.node.limits.outstanding_reads,
+        )?;
         if !stops {
             self.node.check_usable(self.device)?;
         }
@@ -220,6 +226,7 @@ impl QpCore {
         let mut locked = self.lock();
         locked.drive(self, QpLink::catch_up);
         self.show(Standing::Destroyed);
+        self.take_off_show();
         locked.reset(self, Parting::LeavesLastWord);
         locked.is_destroyed = true;
         if let Role::Own(reporter) = &self.role {
@@ -300,6 +307,7 @@ impl Locked {
                 self.link.stop_sending(qp);
                 (self.queues.attributes.state, self.queues.placement.is_open_to_express) =
                     (State::Sqe, false);
+                qp.update_card(&self.queues.attributes);
             } else {
                 self.fail(qp);
             }
@@ -328,6 +336,7 @@ impl Locked {
         }
         (rules.queues.intake, rules.queues.placement.is_open_to_express) = (None, false);
         qp.show(Standing::In(State::Error));
+        qp.update_card(&rules.queues.attributes);
         // The connection manager picks new PSNs each time.
         let parting = if self.connection.is_some() { Parting::LeavesLastWord } else { Parting::Silent };
         self.link.stop(&mut rules, parting);
@@ -354,10 +363,12 @@ impl Locked {
         qp.receive_cq.purge(qp.qpn);
         self.queues.sends.seat.into_iter().for_each(|seat| qp.send_cq.vacate(seat));
         self.queues.reset();
+        qp.update_card(&self.queues.attributes);
     }
 
     pub(super) fn publish(&mut self, qp: &Arc<QpCore>) {
         let mut rules = Rules { qp, queues: &mut self.queues };
+        qp.update_card(&rules.queues.attributes);
         let passage = rules.passage();
         rules.place(self.link.has_socket());
         let (intake, has_moved) = (Intake::of(&rules), rules.passage() != passage);

@@ -38,7 +38,7 @@ use super::work::{SendRequest, Sge};
 use crate::error::{Error, Result, at_most, require};
 use crate::explain::{Dossier, words};
 use crate::host::Standing;
-use crate::limits;
+use crate::settings::Limits;
 
 /// Adapters round a send queue's entries up, and programs use the inline room that this leaves.
 const LEAST_INLINE_BYTES: u32 = 64;
@@ -54,15 +54,15 @@ pub struct Capacities {
 
 impl Capacities {
     /// What the QP gets, which is at least what was asked for.
-    fn granted(self, takes_no_receives: bool) -> Result<Self> {
+    fn granted(self, takes_no_receives: bool, limits: &Limits) -> Result<Self> {
         let (receives, receive_sges) =
             if takes_no_receives { (0, 0) } else { (self.receives, self.receive_sges.max(1)) };
-        at_most("max_send_wr", self.sends, limits::QUEUE_DEPTH)?;
-        at_most("max_recv_wr", receives, limits::QUEUE_DEPTH)?;
-        at_most("max_send_sge", self.send_sges, limits::SGES)?;
-        at_most("max_recv_sge", receive_sges, limits::SGES)?;
-        at_most("max_inline_data", self.inline_bytes, limits::INLINE_BYTES)?;
-        let inline_bytes = self.inline_bytes.max(LEAST_INLINE_BYTES);
+        at_most("max_send_wr", self.sends, limits.qp_depth)?;
+        at_most("max_recv_wr", receives, limits.qp_depth)?;
+        at_most("max_send_sge", self.send_sges, limits.sges)?;
+        at_most("max_recv_sge", receive_sges, limits.sges)?;
+        at_most("max_inline_data", self.inline_bytes, limits.inline_bytes)?;
+        let inline_bytes = self.inline_bytes.max(LEAST_INLINE_BYTES).min(limits.inline_bytes);
         Ok(Self { sends: self.sends, receives, send_sges: self.send_sges.max(1), receive_sges, inline_bytes })
     }
 }
@@ -108,7 +108,7 @@ impl Qp {
             "XRC requests name their SRQ, and no QP is tied to one",
         )?;
         let granted @ Capacities { sends, receives, .. } =
-            options.capacities.granted(is_xrc || options.srq.is_some())?;
+            options.capacities.granted(is_xrc || options.srq.is_some(), &pd.node().limits)?;
         options.capacities = granted;
         let mut stores = Stores(
             pd.new_queue(sends, Resource::SendQueue)?,
@@ -117,6 +117,7 @@ impl Qp {
         let core =
             pd.node().add_qp(|number| QpCore::new(pd, &options, std::mem::take(&mut stores), number))?;
         core.show(Standing::In(State::Reset));
+        core.put_on_show();
         Ok(Self { core, options, pd: pd.clone() })
     }
 

@@ -74,7 +74,13 @@ impl XrcTarget {
         let (node, mut outdates_servers) = (self.open_node()?, false);
         node.update_target(self.qpn, |state| {
             let (old, layout) = (state.attributes, node.layout());
-            let new = change.applied_to(&old, Transport::Xrc, OF_SENDERS_ONLY, (&layout, state.device))?;
+            let new = change.applied_to(
+                &old,
+                Transport::Xrc,
+                OF_SENDERS_ONLY,
+                (&layout, state.device),
+                node.limits.outstanding_reads,
+            )?;
             if let Some(port) =
                 layout.port_of(state.device, new.port).filter(|_| change.mask.contains(Mask::AV))
                 && let Some((_, largest)) = node.route(port, &new.vector)?

@@ -14,7 +14,7 @@ use nonic_agent::counters::Counter;
 use nonic_agent::messages::{Hint, Misdirected};
 use nonic_os::span::Spans;
 use nonic_os::udp::{Datagram, Inbox, Marks};
-use nonic_proto::transport::{Body, Discard, Drops, LastWord, Packet, SuspectPeers};
+use nonic_proto::transport::{Body, Discard, LastWord, Packet, SuspectPeers};
 use nonic_proto::{Qpn, Transport};
 use nonic_wire::{Envelope, frames};
 
@@ -45,7 +45,6 @@ pub struct Arrival<'a> {
 
 #[derive(Default)]
 pub struct Tally {
-    pub drops: Drops,
     suspects: SuspectPeers,
     strays: Strays,
 }
@@ -136,7 +135,7 @@ impl Batch<'_> {
             Err(_) => {}
             Ok(_) => tally.suspects.note_success(source),
         }
-        let (packet, payload) = decoded.inspect_err(|reason| tally.drops.count(*reason)).ok()?;
+        let (packet, payload) = decoded.inspect_err(|reason| self.count(Err(*reason))).ok()?;
         haul.note(&packet);
         Some(Arrival { packet, payload, source, marks: datagram.marks, label: None })
     }
@@ -263,7 +262,7 @@ impl Batch<'_> {
     #[inline]
     fn count(&self, outcome: Result<(), Discard>) {
         if let Err(reason) = outcome {
-            self.tally.borrow_mut().drops.count(reason);
+            self.node.arena().showcase.count_drop(reason);
         }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use nonic_os::sync::Mutex;
 use nonic_os::udp::Marks;
-use nonic_proto::transport::{Drops, Packet};
+use nonic_proto::transport::Packet;
 use nonic_wire::{Envelope, frames};
 
 use super::{Arrival, Batch, Tally};
@@ -18,12 +18,6 @@ const BATCH_PACKETS: usize = 64;
 /// Its lock is held while packets are dealt with, so whoever has had it knows that all earlier ones were.
 #[derive(Default)]
 pub struct TrayDesk(Mutex<Tally>);
-
-impl TrayDesk {
-    pub fn drops(&self) -> Drops {
-        self.0.lock().drops
-    }
-}
 
 impl Node {
     /// No QP may be locked.

@@ -1,0 +1,46 @@
+//! Writing a trace's lines, in ways that cannot hang the program or raise a signal in it.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
+use std::path::Path;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use nonic::settings::Trace;
+use nonic_os::complain;
+use rustix::process::{Resource, getrlimit};
+
+use crate::entry::Errno;
+
+pub fn write(destination: &Trace, line: &str) {
+    static HAS_STOPPED: AtomicBool = AtomicBool::new(false);
+    match destination {
+        Trace::File(_) if HAS_STOPPED.load(Relaxed) => {}
+        Trace::File(path) => match append(path, &format!("{line}\n")) {
+            Ok(()) => {}
+            Err(error) if nonic_os::errno_of(&error) == Errno::MFILE => {
+                complain(&"the trace lacks the calls that were made while no descriptor was free")
+            }
+            Err(error) => {
+                HAS_STOPPED.store(true, Relaxed);
+                complain(&format_args!("the trace has stopped: cannot write {path:?}: {error}"));
+            }
+        },
+        _ => nonic_os::write_line(&line),
+    }
+}
+
+/// No descriptor is kept, since the program could close it and open a file of its own under that number.
+fn append(path: &Path, line: &str) -> io::Result<()> {
+    let mut file = File::options().create(true).append(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+    let metadata = file.metadata()?;
+    if metadata.file_type().is_fifo() {
+        return Err(io::Error::other("it is a pipe, so use --trace alone and read standard error"));
+    }
+    // Other threads and programs append too, so it stops well short of SIGXFSZ.
+    if getrlimit(Resource::Fsize).current.is_some_and(|most| metadata.len() + line.len() as u64 > most / 2) {
+        return Err(io::Error::other("it has reached half of what `ulimit -f` allows"));
+    }
+    file.write_all(line.as_bytes())
+}
