@@ -7,7 +7,9 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst, fence};
 
-use nonic_os::span::Spans;
+use nonic_os::Errno;
+use nonic_os::mappings::Need;
+use nonic_os::span::{Span, Spans};
 use nonic_os::sync::Padded;
 use nonic_proto::Qpn;
 
@@ -102,7 +104,11 @@ impl Audit {
         {
             return Ok(None);
         }
-        if !memory.are_safe() {
+        let is_readable = |piece: &Span| {
+            node.mappings.check(piece.address()..piece.address() + piece.len(), Need::Read)
+                != Err(Errno::FAULT)
+        };
+        if !memory.pieces().iter().all(is_readable) {
             sges.iter().for_each(|sge| self.check_region(sge.key.0));
             return Err(Unmapped);
         }
