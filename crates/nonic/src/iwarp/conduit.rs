@@ -35,7 +35,7 @@ impl Conduit {
     #[inline]
     pub fn send(&mut self, pieces: &[Span]) -> Result<usize, Errno> {
         match self.stream.socket.send(pieces) {
-            Err(Errno::AGAIN | Errno::INTR) => Ok(0),
+            Err(Errno::AGAIN | Errno::INTR | Errno::NOMEM | Errno::NOBUFS) => Ok(0),
             // The first says only that the peer has closed, and the second is no fault of the socket's.
             Err(errno @ (Errno::PIPE | Errno::FAULT)) => Err(errno),
             Ok(taken) if self.transcript.is_some() => {

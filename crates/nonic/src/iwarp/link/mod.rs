@@ -7,10 +7,11 @@ use std::os::fd::AsFd;
 use std::time::Instant;
 
 use nonic_agent::messages::EndId;
+use nonic_os::Errno;
 use nonic_os::watch::Interest;
 use nonic_proto::iwarp::{Ending, Fault, Role, Stream};
 
-use super::conduit::Conduit;
+use super::conduit::{Conduit, lost};
 use super::failures;
 use super::inbox::Inbox;
 use super::manager::ANSWER_PATIENCE;
@@ -161,6 +162,10 @@ impl IwarpLink {
         [&qp.send_cq, &qp.receive_cq].into_iter().for_each(|cq| cq.streams.remove(qp));
         conduit.unwatch();
         let (ending, terminate) = ending.unwrap_or((Ending::Closed, Vec::new()));
+        if matches!(ending, Ending::Terminated(_) | Ending::TimedOut) && terminate.is_empty() {
+            // A passive end may not speak yet, and a plain close would pass for an orderly one.
+            conduit.socket().reset();
+        }
         // A frame that cannot be finished is cut, which the peer also takes for a failure.
         let last_bytes =
             outbox.into_unfinished(rules).map(|rest| [rest, terminate].concat()).unwrap_or_default();
@@ -187,6 +192,10 @@ impl IwarpLink {
     /// While the port is down the stream stands still, as it would through an outage.
     #[inline]
     fn watch(&mut self, rules: &mut Rules) {
+        if self.is_stalled && self.outlet == Outlet::Broken {
+            // The end of the stream lies behind a message that may never be taken.
+            return self.halt(lost(Errno::PIPE), None, rules);
+        }
         let (mut interest, is_up) = (Interest::empty(), rules.passage().is_some());
         interest.set(Interest::IN, is_up && !self.is_stalled);
         interest.set(Interest::OUT, is_up && self.outlet == Outlet::Waiting);

@@ -1,6 +1,7 @@
 //! Taking frames from the socket, and handing their segments to the rules.
 
 use nonic_proto::iwarp::{Body, Ending, Fault, Halt};
+use nonic_proto::{Message, Operation};
 
 use super::{IwarpLink, is_running, with_iwarp};
 use crate::explain::Cause;
@@ -80,8 +81,8 @@ impl IwarpLink {
         let (segment, payload) = nonic_wire::iwarp::decode(frame)?;
         let is_read = matches!(segment.body, Body::ReadRequest { .. });
         haul.has_one_sided |= is_read || matches!(segment.body, Body::Write(_) | Body::AtomicRequest { .. });
-        // A READ is answered before a later request can change its memory, unless the socket is full.
-        if self.stream.owes_answers() && !is_read {
+        // A READ is answered before a later request can change its memory, or end the stream, unless the socket is full.
+        if self.stream.owes_answers() && !is_good_read(&segment.body, rules) {
             self.send(rules);
         }
         if !is_running(rules) {
@@ -95,6 +96,13 @@ impl IwarpLink {
         self.complete(rules);
         Ok(())
     }
+}
+
+#[inline]
+fn is_good_read(body: &Body, rules: &Rules) -> bool {
+    let Body::ReadRequest { source, .. } = body else { return false };
+    let read = Message { operation: Operation::Read(source.remote), length: source.length, solicited: false };
+    rules.remote_memory(&rules.qp.node.pass(), &read).is_some()
 }
 
 fn status_of(fault: Fault) -> Status {

@@ -7,7 +7,7 @@ mod leavers;
 mod line;
 mod places;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -23,7 +23,7 @@ use nonic_wire::iwarp::greeting::{self, Reading};
 
 use self::agenda::{Agenda, Token};
 use self::doors::{Caller, Doors};
-use self::leavers::Leavers;
+use self::leavers::{Grace, Leavers};
 use self::line::{Call, Line};
 pub use self::places::check_free;
 use self::places::{Places, Site};
@@ -39,6 +39,8 @@ pub struct Manager {
     doors: Doors,
     lines: HashMap<Token, Line>,
     tokens: HashMap<EndId, Token>,
+    /// Requests on which the program has not yet acted.
+    unanswered: HashSet<EndId>,
     office: Office,
 }
 
@@ -78,6 +80,7 @@ impl Manager {
             doors,
             lines,
             tokens,
+            unanswered: HashSet::new(),
             office: Office { agenda: Agenda::new(watch), places: Places::new(fabric), leavers, news },
         }
     }
@@ -135,6 +138,7 @@ impl Manager {
     }
 
     pub fn command(&mut self, end: EndId, command: Command) -> Result<(Phase, Option<Opened>), Refusal> {
+        self.unanswered.remove(&end);
         let is_reuse = command == Command::Reuse;
         match self.with_end(end, |line, office| line.command(command, office, Instant::now())) {
             Some(Ok(outcome)) => Ok(outcome),
@@ -146,6 +150,7 @@ impl Manager {
     /// The process still hears of the end's phases, until its QP's number is free.
     pub fn destroy(&mut self, end: EndId) -> Phase {
         self.doors.close(end);
+        self.unanswered.remove(&end);
         let abandon = |line: &mut Line, office: &mut Office| {
             line.is_destroyed = true;
             line.command(Command::Abandon, office, Instant::now()).ok()
@@ -183,7 +188,7 @@ impl Manager {
 
     /// Closes every socket.
     pub(super) fn clear(&mut self) {
-        (self.doors, self.lines, self.tokens, self.office.leavers) = Default::default();
+        (self.doors, self.lines, self.tokens, self.unanswered, self.office.leavers) = Default::default();
     }
 
     fn take_call(&mut self, Caller { listener, conduit, request }: Caller, layout: &Layout, now: Instant) {
@@ -192,7 +197,7 @@ impl Manager {
         if !port.is_active() || self.office.places.is_cut_off_from(remote) {
             return self.doors.keep_waiting(Caller { listener, conduit, request });
         }
-        if request.wants_markers {
+        if request.wants_markers || self.unanswered.len() >= most_unanswered() {
             explain_turning_away(remote, local, "it demands MPA markers, which nonic does not support");
             return self.office.reject(conduit, &request, &[]);
         }
@@ -201,6 +206,7 @@ impl Manager {
         let (path, token) =
             (Path { local, remote, passage, traffic_class: 0, wire: None }, self.office.agenda.new_token());
         let end = EndId::Spawned(token);
+        self.unanswered.insert(end);
         self.office.news.push(News::Requested { end, listener, path, offer: request.as_call() });
         self.add(token, Line::passive(end, token, conduit, request), layout, now);
     }
@@ -229,12 +235,18 @@ impl Manager {
 impl Office {
     fn reject(&mut self, conduit: Conduit, request: &Greeting, private_data: &[u8]) {
         let last_bytes = greeting::encode(&request.rejection(private_data), Role::Responder);
-        self.see_off(Farewell { conduit, last_bytes });
+        self.leavers.add(Farewell { conduit, last_bytes }, Grace::REJECTION, &mut self.agenda);
     }
 
     fn see_off(&mut self, farewell: Farewell) {
-        self.leavers.add(farewell, &mut self.agenda);
+        self.leavers.add(farewell, Grace::CONNECTION, &mut self.agenda);
     }
+}
+
+/// Each holds a descriptor, and the program must be left some of its own.
+fn most_unanswered() -> usize {
+    let descriptors = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+    descriptors.map_or(u64::MAX, |descriptors| descriptors / 2).min(4096) as usize
 }
 
 /// Adds to `heard` what has come of a greeting, and never a byte that follows it.

@@ -13,6 +13,9 @@ over_tcp![
     more_reads_than_were_agreed_find_no_buffer,
     a_frame_that_is_cut_anywhere_is_an_abortive_close,
     a_reset_is_an_abortive_close,
+    a_good_read_is_answered_before_a_bad_one_is_refused,
+    a_passive_end_that_fails_before_it_may_speak_resets,
+    rejected_callers_cannot_all_stay,
     a_client_that_is_not_speaking_mpa_is_dropped,
     silent_clients_block_nobody_and_time_out,
     random_frames_harm_no_memory,
@@ -237,4 +240,37 @@ fn random_frames_harm_no_memory(bed: &Testbed) {
         expect_event!(end.id, Disconnected);
     }
     closed.assert_as_expected();
+}
+
+fn a_good_read_is_answered_before_a_bad_one_is_refused(bed: &Testbed) {
+    let listener = bed.member().listener(Rc);
+    let (buffer, (mut script, _passive)) = (listener.member.buffer(64), Script::connected(&listener));
+    script.say(
+        &[frame(read_of(1, buffer.remote(0), 8), &[]), frame(read_of(2, buffer.remote(57), 8), &[])].concat(),
+    );
+    assert_eq!(script.hear().1, buffer.read(0, 8));
+    script.expect_terminate((0, 1, 1));
+}
+
+fn a_passive_end_that_fails_before_it_may_speak_resets(bed: &Testbed) {
+    let listener = bed.member().listener(Rc);
+    let (mut script, passive) = Script::connected(&listener);
+    passive.qp.move_to(State::Error);
+    assert_eq!(script.0.read(&mut [0]).unwrap_err().kind(), ErrorKind::ConnectionReset);
+}
+
+/// A socket that has been closed answers more bytes with a reset, where one that lingers reads them.
+fn rejected_callers_cannot_all_stay(bed: &Testbed) {
+    let listener = bed.member().listener(Rc);
+    let reject = |_| {
+        let mut script = Script::call(listener.address());
+        script.say(&request(MARKERS | CRC, 1, &[]));
+        script.expect(&reply(CRC | REJECTED, 1, &[]));
+        script
+    };
+    let began = std::time::Instant::now();
+    for mut script in (0..40).map(reject).collect::<Vec<_>>() {
+        until("the socket's end", || script.0.write(&[0]).err());
+    }
+    assert!(began.elapsed() < Duration::from_secs(59), "they lingered as connections do");
 }
