@@ -80,8 +80,9 @@ impl Capture {
     pub fn of(file: OwnedFd, layer: LinkLayer) -> Result<Self, Errno> {
         let id = FileId::of(&file)?;
         let longest =
-            getrlimit(Resource::Fsize).current.map_or(u64::MAX, |limit| limit.saturating_sub(LIMIT_MARGIN));
-        Ok(Self { file: file.into(), id, layer, longest, end: Mutex::new(0), is_running: true.into() })
+            getrlimit(Resource::Fsize).current.map_or(u64::MAX, |limit| limit - LIMIT_MARGIN.min(limit / 2));
+        let end = Mutex::new(fs::fstat(&file)?.st_size as u64);
+        Ok(Self { file: file.into(), id, layer, longest, end, is_running: true.into() })
     }
 
     /// Empties an older capture, unless a process is still writing to it.
@@ -108,6 +109,10 @@ impl Capture {
 
     pub fn is_running(&self) -> bool {
         self.is_running.load(Relaxed)
+    }
+
+    pub fn is_being_written(&self) -> bool {
+        self.end.try_lock().is_none()
     }
 
     /// Returns whether it was running.

@@ -145,7 +145,7 @@ fn rule(value: &str, effect: fn(&str, Option<&str>) -> Result<Effect>) -> Result
     let (subject, when) =
         value.split_once('@').map_or((value, None), |(subject, when)| (subject, Some(when)));
     if when == Some("") {
-        return refuse(value, format!("complete: say when, as in {value}3"));
+        return refuse(value, "complete: say when after the @, as in @3");
     }
     let (what, how) = subject.split_once(':').map_or((subject, None), |(what, how)| (what, Some(how)));
     Ok(Rule { effect: effect(what, how)?, when: when.map_or(Ok(When::Always), values::when)? })

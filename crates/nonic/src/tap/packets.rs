@@ -66,7 +66,10 @@ impl Node {
     pub fn release_all_packets(&self) {
         let began = Instant::now();
         while began.elapsed() < EXIT_PATIENCE {
-            if let Some(mut hazards) = self.tap.hazards.try_lock() {
+            // A signal handler may be calling `exit` on the very thread that holds either lock.
+            if !self.tap.capture.as_ref().is_some_and(|(capture, _)| capture.is_being_written())
+                && let Some(mut hazards) = self.tap.hazards.try_lock()
+            {
                 hazards.hurry(began);
                 self.release(&mut hazards, began);
                 return;

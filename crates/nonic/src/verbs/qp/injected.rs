@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use nonic_proto::fault::{Call, Effect, RequestKind, Rule, Victim, When};
+use nonic_proto::fault::{Call, Effect, RequestKind, Rule, Victim};
 use nonic_proto::{Nak, Operation, Qpn, Refusal, Srqn, Transport};
 
 use super::QpCore;
@@ -106,7 +106,7 @@ impl Rules<'_> {
         if let Some(((), rule)) = tap.meet(|effect| (effect == Effect::NotReady && is_reliable).then_some(()))
         {
             // Its sender can only say that no receive is posted.
-            if !matches!(rule.when, When::ByChance(_)) && self.is_worth_explaining(Loss::NoReceive) {
+            if self.is_worth_explaining(Loss::NoReceive) {
                 About::Qp(self.qp).explain(format!(
                     "sent an RNR NAK to {}: {}",
                     self.name_peer(source),
