@@ -22,6 +22,10 @@ use crate::iwarp::{Farewell, Opened};
 /// Between the calls to a port that has no listener yet.
 const REDIAL: Duration = Duration::from_millis(10);
 
+/// Linux's siw overlooks a frame that comes just after its reply has left. How long that reply took shows how
+/// slow the peer is, so a caller waits as long again, up to this.
+const MOST_PAUSE: Duration = Duration::from_millis(250);
+
 pub struct Line {
     pub end: EndId,
     token: Token,
@@ -54,6 +58,13 @@ enum Step {
         conduit: Conduit,
         unsent: Vec<u8>,
         heard: Vec<u8>,
+    },
+    /// It has the reply, and gives the peer time to get ready.
+    Pausing {
+        call: Call,
+        conduit: Conduit,
+        reply: Greeting,
+        until: Instant,
     },
     /// The user has yet to read the reply.
     Answered(Conduit, Terms),
@@ -116,14 +127,21 @@ impl Line {
                 if unsent.is_empty()
                     && let Some(reply) = read_greeting(&mut conduit, &mut heard, Role::Responder)?
                 {
-                    self.take_reply(&call, conduit, reply, office, now);
-                    return Ok(());
+                    let is_needed = call.path.wire.is_some() && !reply.is_rejection;
+                    let pause = if is_needed { (now - began).min(MOST_PAUSE) } else { Duration::ZERO };
+                    conduit.unwatch();
+                    let until = office.agenda.wake(self.token, now + pause);
+                    self.step = Step::Pausing { call, conduit, reply, until };
+                    return self.advance(office, layout, now);
                 }
                 if office.agenda.wake(self.token, began + patience) <= now {
                     return Err(Ending::TimedOut);
                 }
                 conduit.watch(&office.agenda.watch, self.token, interest)?;
                 self.step = Step::Calling { call, began, conduit, unsent, heard };
+            }
+            Step::Pausing { call, conduit, reply, until } if until <= now => {
+                self.take_reply(&call, conduit, reply, office, now)
             }
             Step::Called(mut conduit, request) => {
                 if conduit.socket().has_hung_up() {
@@ -273,7 +291,7 @@ impl Line {
             (Message::Reject(rejection), Step::Called(conduit, request)) => {
                 office.reject(conduit, &request, &rejection.private_data)
             }
-            (_, Step::Answered(conduit, _)) => office
+            (_, Step::Answered(conduit, _) | Step::Pausing { conduit, .. }) => office
                 .see_off(Farewell { conduit, last_bytes: nonic_wire::iwarp::terminate(Fault::Local, None) }),
             _ => {}
         }
