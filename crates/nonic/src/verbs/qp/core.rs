@@ -151,7 +151,9 @@ impl QpCore {
     pub fn modify(self: &Arc<Self>, change: &Change, author: Author) -> Result<()> {
         let stops =
             change.mask.contains(Mask::STATE) && matches!(change.values.state, State::Reset | State::Error);
-        let mut locked = if stops { self.lock_caught_up() } else { self.lock() };
+        // A link may be keeping sends back for a batch, which an adapter would have begun.
+        let drains = change.mask.contains(Mask::STATE) && change.values.state == State::Sqd;
+        let mut locked = if stops || drains { self.lock_caught_up() } else { self.lock() };
         require(!locked.is_destroyed, "the QP has been destroyed")?;
         let old = locked.queues.attributes;
         // An XRC sender receives nothing. Linux lets a program set these all the same.
