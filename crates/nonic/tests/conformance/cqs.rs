@@ -201,6 +201,8 @@ fn a_send_completion_raises_an_event_with_no_polling(bed: &Testbed) {
             watched.assert_event();
             assert_eq!(poll(&watched.cq).map(|done| done.status), Some(Success));
         }
+        // On iWARP the send may still be on its way to the buffer.
+        b.received();
     }
 }
 
