@@ -116,9 +116,10 @@ impl Transmitter {
         let opened = match self.lanes.get(to.qpn) {
             Some(_) => Ok(()),
             None if rules.qp.node.wants_packets_to(to.qpn) => {
+                // Once it has gone, its receiver may take it and leave at any moment.
+                let is_heard = why_unheard(rules, &to.vector, to.qpn).is_none();
                 wire::send_datagram_here(rules, outgoing, to, Some(datagram.passage), &[to.qpn])
                     .ok_or(BAD_MEMORY)?;
-                let is_heard = why_unheard(rules, &to.vector, to.qpn).is_none();
                 // As after a lane, a peer that leaves later is part of a teardown.
                 self.has_closed_lane |= is_heard;
                 return Ok(is_heard);
