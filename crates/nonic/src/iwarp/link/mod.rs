@@ -4,7 +4,7 @@ mod receiving;
 mod sending;
 
 use std::os::fd::AsFd;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use nonic_agent::messages::EndId;
 use nonic_os::Errno;
@@ -27,6 +27,9 @@ use crate::verbs::qp::rules::Rules;
 /// A program that has posted so many times with no look at the socket is streaming.
 const STREAK: u32 = 4;
 
+/// Linux's siw fails a send that has arrived, if the close comes before it has got round to completing it.
+const QUIET_BEFORE_CLOSE: Duration = Duration::from_millis(10);
+
 pub struct IwarpLink {
     end: EndId,
     conduit: Conduit,
@@ -39,6 +42,7 @@ pub struct IwarpLink {
     is_stalled: bool,
     outlet: Outlet,
     posts_since_turn: u32,
+    last_heard: Option<Instant>,
     /// The connection is established by the peer's first frame.
     awaits_ready: bool,
     /// For the one or the other thing that waits for that frame.
@@ -77,6 +81,7 @@ impl IwarpLink {
             is_stalled: false,
             outlet: Outlet::Clear,
             posts_since_turn: 0,
+            last_heard: None,
             awaits_ready,
             alarm,
             delayed_until: None,
@@ -156,6 +161,11 @@ impl IwarpLink {
     pub fn stop(mut self, rules: &mut Rules) -> Ending {
         if rules.is_halted() {
             self.abort();
+        }
+        let is_abroad = rules.layout().port_with_gid(self.conduit.remote.ip().into()).is_none();
+        if let Some(heard) = self.last_heard.filter(|_| is_abroad && self.ending.is_none()) {
+            // The caller waits, because its process may end as soon as this returns.
+            std::thread::sleep(QUIET_BEFORE_CLOSE.saturating_sub(heard.elapsed()));
         }
         let (Self { end, mut conduit, outbox, ending, alarm, .. }, qp) = (self, rules.qp);
         alarm.into_iter().for_each(|due| qp.node.cancel_alarm(qp, due));

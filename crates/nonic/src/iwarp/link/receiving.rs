@@ -1,5 +1,7 @@
 //! Taking frames from the socket, and handing their segments to the rules.
 
+use std::time::Instant;
+
 use nonic_proto::iwarp::{Body, Ending, Fault, Halt};
 use nonic_proto::{Message, Operation};
 
@@ -36,6 +38,9 @@ impl IwarpLink {
             }
         }
         self.inbox = inbox;
+        if haul.has_news {
+            self.last_heard = Some(Instant::now());
+        }
         haul
     }
 
