@@ -84,9 +84,10 @@ fn a_thousand_qps_that_all_start_at_once_all_finish() {
         let (senders, far): (Vec<_>, _) = ((0..hosts).map(|_| member()).collect(), member());
         let (buffers, theirs): (Vec<_>, _) =
             (senders.iter().map(|near| near.buffer(64 * KIB)).collect(), far.buffer(64 * KIB));
-        let usual = |path: &mut Attributes| path.timeout = AckTimeout::new(15).unwrap();
+        // One unoptimised receiver shares its cores with all the senders, and with other cases.
+        let patient = |path: &mut Attributes| path.timeout = AckTimeout::new(18).unwrap();
         let pairs: Vec<_> = (0..1000)
-            .map(|nth| connect_with(senders[nth % hosts].endpoint(Rc), far.endpoint(Rc), usual))
+            .map(|nth| connect_with(senders[nth % hosts].endpoint(Rc), far.endpoint(Rc), patient))
             .collect();
         for request in [write, read] {
             pairs
