@@ -125,12 +125,17 @@ fn one_end_can_capture_alone_and_each_can_have_its_own_file() {
 fn a_stream_is_captured_once_as_mpa_on_one_host_and_between_two() {
     let (stage, far) = (Stage::new(), format!("127.203.{}.1", std::process::id() % 256));
     for (net, address) in [("off", "127.0.0.1"), (far.as_str(), far.as_str())] {
-        let flags = format!("--link iwarp --net {net} --fault delay=1ms --pcap stream.pcapng");
-        stage.play([&flags; 2], &format!(r#"pair "rping -V -C 3 -S 65535 -a {address}" -s -c"#));
-        let packets = stage.read("stream.pcapng");
-        let counts = ["MPA Request", "MPA Reply", "Send", "Read Request", "FIN", "Retransmission"]
-            .map(|kind| count(&packets, kind));
-        assert_eq!(counts, [1, 1, 12, 3, 2, 0], "{packets:#?}");
+        let flags = format!("--link iwarp --net {net} --fault delay=1ms");
+        let capturing = format!("{flags} --pcap stream.pcapng");
+        // The client closes first and exits at once, so only the server is sure to see both closes.
+        for (client, closes) in [(&flags, 2..=2), (&capturing, 1..=2)] {
+            stage.play([client, &capturing], &format!(r#"pair "rping -V -C 3 -S 65535 -a {address}" -s -c"#));
+            let packets = stage.read("stream.pcapng");
+            let counts = ["MPA Request", "MPA Reply", "Send", "Read Request", "Retransmission"]
+                .map(|kind| count(&packets, kind));
+            assert_eq!(counts, [1, 1, 12, 3, 0], "{packets:#?}");
+            assert!(closes.contains(&count(&packets, "FIN")), "{client}: {packets:#?}");
+        }
     }
 }
 
