@@ -2,6 +2,8 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
+use nonic_os::Errno;
+use nonic_os::socket::Listener;
 use nonic_proto::{Gid, Guid};
 
 use crate::Attachment;
@@ -53,6 +55,11 @@ impl FabricId {
     /// The abstract address that its agent listens on.
     pub fn socket_name(&self) -> String {
         abstract_name('/', &self.name)
+    }
+
+    /// The look takes the name for a moment, which an agent that is starting would lose.
+    pub fn is_socket_taken(&self) -> bool {
+        Listener::bind(&self.socket_name()).is_err_and(|errno| errno == Errno::ADDRINUSE)
     }
 
     /// It is taken from when an agent begins the fabric until that ends, or loses its agent and all its programs.

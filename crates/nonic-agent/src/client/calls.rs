@@ -80,11 +80,11 @@ impl Calls {
     }
 
     fn ask(&self, request: &Request, carried: Option<BorrowedFd>) -> Result<Answer, Refusal> {
-        if !self.is_intact() || self.is_lost((None, request)) {
+        if !self.is_intact() || self.put_off_if_lost(None, request) {
             return Err(Refusal::AgentLost);
         }
         let mut line = self.line.lock();
-        if self.is_lost((None, request)) {
+        if self.put_off_if_lost(None, request) {
             return Err(Refusal::AgentLost);
         }
         let serial = line.last_request.advance();
@@ -95,17 +95,18 @@ impl Calls {
                 _ => break,
             }
         }
-        self.is_lost((Some(serial), request));
+        self.put_off_if_lost(Some(serial), request);
         Err(Refusal::AgentLost)
     }
 
-    /// If so, it keeps a request that is owed.
-    fn is_lost(&self, (serial, request): (Option<Serial>, &Request)) -> bool {
-        let debt = request.is_release().then(|| (serial, request.clone()));
+    /// Returns whether no agent can be had. A request that lets go of something is then kept for the next.
+    fn put_off_if_lost(&self, serial: Option<Serial>, request: &Request) -> bool {
         let mut owed = self.owed.lock();
         let Some(debts) = owed.as_mut() else { return false };
-        // The agent remembers only its last answer, so one that it may have given is asked for first.
-        debt.into_iter().for_each(|debt| debts.insert(if serial.is_some() { 0 } else { debts.len() }, debt));
+        if request.is_release() {
+            // The agent remembers only its last answer, so one that it may have given is asked for first.
+            debts.insert(if serial.is_some() { 0 } else { debts.len() }, (serial, request.clone()));
+        }
         true
     }
 
@@ -119,7 +120,7 @@ impl Calls {
             drop(owed);
             let serial = serial.unwrap_or_else(|| line.last_request.advance());
             if let Err(errno) = exchange(socket, (serial, &request), None) {
-                self.is_lost((Some(serial), &request));
+                self.put_off_if_lost(Some(serial), &request);
                 return Err(errno);
             }
         }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use nonic_os::socket::{Listener, Socket};
+use nonic_os::socket::Socket;
 use nonic_os::{Errno, claim};
 use nonic_proto::subnet::Impossible;
 
@@ -114,9 +114,7 @@ pub(crate) fn with_agent<T>(
         let is_due = started.is_none_or(|at| waited - at > START_AGAIN + waited / 4);
         let stall = match attempt() {
             Err(JoinError::Os(Errno::CONNREFUSED)) if is_due => {
-                // The look takes the name for a moment, so it is not made while an agent may be starting.
-                let is_taken = waited > STALL_LIMIT
-                    && Listener::bind(&fabric.socket_name()).is_err_and(|errno| errno == Errno::ADDRINUSE);
+                let is_taken = waited > STALL_LIMIT && fabric.is_socket_taken();
                 if std::mem::replace(&mut was_taken, is_taken) && is_taken {
                     return Err(JoinError::Held);
                 }

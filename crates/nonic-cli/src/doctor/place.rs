@@ -8,7 +8,7 @@ use std::{env, fs, process, thread};
 
 use nonic::raw::fabric::Console;
 use nonic::settings::{Settings, Switch, variable};
-use nonic_os::{Errno, interfaces, socket};
+use nonic_os::{Errno, interfaces};
 use rustix::process::{Resource, geteuid, getrlimit};
 
 use super::Finding;
@@ -69,22 +69,22 @@ fn device() -> Finding {
 /// An agent that is starting or ending holds the socket and takes no calls too, but not for long.
 fn fabric(settings: &Settings) -> Finding {
     const LOOKS: usize = 10;
-    let (name, socket_name) = (&settings.fabric, settings.fabric_id().socket_name());
+    let (name, id) = (&settings.fabric, settings.fabric_id());
     let unusable = |cause| Finding::bad(format!("the fabric {name} cannot be joined"), cause);
-    let is_taken = || socket::Listener::bind(&socket_name).err() == Some(Errno::ADDRINUSE);
     for _ in 0..LOOKS {
         match Console::open(settings) {
             Ok(_) => return Finding::good(format!("the fabric {name} is running, and its agent answers")),
             Err(error) if error.errno() != Errno::NODEV => {
                 return unusable(error.to_string());
             }
-            Err(_) if is_taken() => thread::sleep(Duration::from_millis(50)),
+            Err(_) if id.is_socket_taken() => thread::sleep(Duration::from_millis(50)),
             Err(_) => return Finding::good(format!("the fabric {name} is free to start")),
         }
     }
     unusable(format!(
-        "Something holds the fabric's socket, @{socket_name}, and takes no calls. \
-         Find it with `ss -xap`, or choose another name with --fabric."
+        "Something holds the fabric's socket, @{}, and takes no calls. \
+         Find it with `ss -xap`, or choose another name with --fabric.",
+        id.socket_name()
     ))
 }
 

@@ -49,7 +49,9 @@ impl Transmitter {
     /// What the target lets in, if it is receiving. `self.target` becomes the process that has the SRQ.
     pub(super) fn find_xrc_target(&mut self, rules: &Rules) -> Option<Intake> {
         let (node, peer) = (&rules.qp.node, rules.attributes().peer);
-        self.take_target(node.find_target_at_once(self.srq.0)).ok().filter(|()| !self.is_target_away)?;
+        if self.take_target(node.find_target_at_once(self.srq.0)).is_err() || self.is_target_away {
+            return None;
+        }
         node.find_xrc_target(peer).ok()?.1.intake(peer, rules.layout())
     }
 
