@@ -5,19 +5,11 @@ use std::time::{Duration, Instant};
 
 use nonic_proto::transport::Packet;
 
-/// SplitMix64.
-pub struct Random(pub u64);
+pub struct Random(pub fastrand::Rng);
 
 impl Random {
-    pub fn word(&mut self) -> u64 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        mixed ^ mixed >> 31
-    }
-
     pub fn below(&mut self, bound: u32) -> u32 {
-        (self.word() % u64::from(bound)) as u32
+        self.0.u32(..bound)
     }
 
     pub fn percent(&mut self, chance: u32) -> bool {
@@ -33,8 +25,9 @@ impl Random {
     }
 
     pub fn bytes(&mut self, length: u32) -> Vec<u8> {
-        let words = (0..length.div_ceil(8)).flat_map(|_| self.word().to_le_bytes());
-        words.take(length as usize).collect()
+        let mut bytes = vec![0; length as usize];
+        self.0.fill(&mut bytes);
+        bytes
     }
 }
 

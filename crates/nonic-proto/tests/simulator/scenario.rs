@@ -27,7 +27,7 @@ pub struct Scenario {
 
 impl Scenario {
     pub fn new(seed: u64, bug: Option<Bug>) -> Self {
-        let (mut random, now) = (Random(seed), Instant::now());
+        let (mut random, now) = (Random(fastrand::Rng::with_seed(seed)), Instant::now());
         let (terms, weather) = (draw_terms(&mut random), draw_weather(&mut random, now));
         let psns = [(); 2].map(|()| {
             let anywhere = random.below(1 << 24);
@@ -157,7 +157,7 @@ fn draw_work(random: &mut Random, terms: &Terms, has_faults: bool) -> Work {
     let length =
         if kind >= 7 { 8 } else { random.pick(&[0, 1, any % 64, mtu - 1, mtu, mtu + 1, 3 * mtu, any]) };
     let key = if has_faults && random.percent(2) { RemoteKey(0) } else { KEY };
-    let (offset, word) = (random.below(READ_ONLY.end - length + 1), random.word());
+    let (offset, word) = (random.below(READ_ONLY.end - length + 1), random.0.u64(..));
     let at = |address: u32| Remote { address: address.into(), key };
     let (immediate, counter) = (Immediate((word as u32).to_le_bytes()), at(WORDS.start + 8 * (any % 2)));
     let operation = match kind {

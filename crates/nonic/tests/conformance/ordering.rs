@@ -1,5 +1,6 @@
 //! Requests take effect and complete in the order of posting (specification, 10.8.3).
 
+use fastrand::Rng;
 use std::ops::Range;
 use std::sync::mpsc;
 use std::thread;
@@ -195,7 +196,7 @@ fn the_last_byte_of_a_write_lands_last(bed: &Testbed) {
 /// buffers expect to hold.
 pub struct Stream<'a> {
     ends: (&'a Endpoint, &'a Endpoint),
-    random: Random,
+    random: Rng,
     source: Buffer,
     far: Buffer,
     /// Each READ and atomic has a place of its own here.
@@ -211,8 +212,8 @@ impl<'a> Stream<'a> {
     /// Lengths are spread evenly over the powers of two up to `1 << scale`.
     pub fn new(a: &'a Endpoint, b: &'a Endpoint, seed: u64, count: usize, scale: usize) -> Self {
         println!("stream with seed {seed}");
-        let mut random = Random(seed);
-        let mut length = || random.word() as usize % (2 << random.below(scale));
+        let mut random = Rng::with_seed(seed);
+        let mut length = || random.usize(..) % (2 << random.usize(..scale));
         let lengths: Vec<_> = (0..count).map(|_| length()).collect();
         let mut stream = Self {
             ends: (a, b),
@@ -230,26 +231,26 @@ impl<'a> Stream<'a> {
     }
 
     fn add(&mut self, length: usize, spread: usize) {
-        let at = self.random.below(spread - 8);
-        let request = match self.random.below(7) {
+        let at = self.random.usize(..spread - 8);
+        let request = match self.random.usize(..7) {
             0 | 1 => self.read(at, length),
             2 => self.atomic(at & !7),
             _ => self.put(at, length),
         };
-        self.requests.push(request.signaled(self.random.below(3) == 0));
+        self.requests.push(request.signaled(self.random.usize(..3) == 0));
     }
 
     fn put(&mut self, at: usize, length: usize) -> Request {
-        let (from, cut) = (self.random.below(at + 1), self.random.below(length + 1));
+        let (from, cut) = (self.random.usize(..at + 1), self.random.usize(..length + 1));
         let sges = [self.source.sge(from, cut), self.source.sge(from + cut, length - cut)];
         self.far.expect(at, &self.source.read(from, length));
-        let (request, opcode) = match self.random.below(5) {
+        let (request, opcode) = match self.random.usize(..5) {
             0 | 1 => (send(sges), Some(Opcode::Receive)),
             2 => (write_immediate(sges, self.far.remote(at)), Some(Opcode::ReceiveWrite)),
             _ => (write(sges, self.far.remote(at)), None),
         };
         self.receives.extend(opcode.map(|opcode| (self.far.sge(at, length), opcode, length as u32)));
-        let is_inline = length <= 256 && self.random.below(2) == 0;
+        let is_inline = length <= 256 && self.random.usize(..2) == 0;
         let flags = if is_inline { SendFlags::INLINE } else { SendFlags::empty() };
         request.with(flags | self.fence_for(at..at + length))
     }
@@ -259,10 +260,10 @@ impl<'a> Stream<'a> {
     }
 
     fn atomic(&mut self, at: usize) -> Request {
-        let (fence, word, operand) = (self.fence_for(at..at + 8), self.far.remote(at), self.random.word());
+        let (fence, word, operand) = (self.fence_for(at..at + 8), self.far.remote(at), self.random.u64(..));
         let old = u64::from_ne_bytes(self.far.expected(at, 8).try_into().unwrap());
         let result = self.fetch(at, 8);
-        let (request, new) = match self.random.below(3) {
+        let (request, new) = match self.random.usize(..3) {
             0 => (compare_swap(result, word, old, operand), operand),
             1 => (compare_swap(result, word, !old, operand), old),
             _ => (fetch_add(result, word, operand), old.wrapping_add(operand)),
@@ -295,7 +296,7 @@ impl<'a> Stream<'a> {
         // The stream runs out of receives part of the way through, where it may.
         let count = self.receives.len();
         let (early, late) = self.receives.split_at(if b.takes_late_receives() {
-            self.random.below(count + 1)
+            self.random.usize(..count + 1)
         } else {
             count
         });

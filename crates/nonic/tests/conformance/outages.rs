@@ -1,5 +1,6 @@
 //! A port that goes down and comes back: its events, and what becomes of its traffic.
 
+use fastrand::Rng;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::Duration;
@@ -154,9 +155,9 @@ fn streams_lose_and_repeat_nothing_across_many_outages(bed: &Testbed) {
     let moved: u64 = thread::scope(|scope| {
         let streams = [(&a, &b, 1), (&b, &a, 2)].map(|(from, to, seed)| {
             let is_over = &is_over;
-            scope.spawn(move || stream(from, to, Random(seed), is_over))
+            scope.spawn(move || stream(from, to, Rng::with_seed(seed), is_over))
         });
-        let mut random = Random(3);
+        let mut random = Rng::with_seed(3);
         for victim in [&near, &far].repeat(8) {
             // Only progress gives a requester its retries back.
             let before = [&near, &far].map(|member| member.count(Counter::SentPackets));
@@ -168,7 +169,7 @@ fn streams_lose_and_repeat_nothing_across_many_outages(bed: &Testbed) {
                 (have_moved || streams.iter().any(|stream| stream.is_finished())).then_some(())
             });
             for edit in [Edit::Disable, Edit::Enable] {
-                thread::sleep(Duration::from_micros(random.below(3000) as u64));
+                thread::sleep(Duration::from_micros(random.u64(..3000)));
                 victim.edit(edit);
             }
         }
@@ -182,14 +183,14 @@ fn streams_lose_and_repeat_nothing_across_many_outages(bed: &Testbed) {
 }
 
 /// Posts rounds of every operation, and checks all that each did. Returns how many bytes they moved.
-fn stream(from: &Endpoint, to: &Endpoint, mut random: Random, is_over: &AtomicBool) -> u64 {
+fn stream(from: &Endpoint, to: &Endpoint, mut random: Rng, is_over: &AtomicBool) -> u64 {
     const MOST: usize = 80 * KIB;
     let (source, fetched, answers) = (from.buffer(MOST), from.buffer(MOST), from.buffer(16));
     let (received, written, word) = (to.buffer(MOST), to.buffer(2 * MOST), to.buffer(8));
     word.write(0, &[0; 8]);
     let (mut round, mut moved) = (0, 0);
     while !is_over.load(Relaxed) {
-        let length = 1 + random.below([32, 4 * KIB, MOST][round as usize % 3]);
+        let length = 1 + random.usize(..[32, 4 * KIB, MOST][round as usize % 3]);
         let (payload, piece) = (noise(length), source.sge(0, length));
         source.write(0, &payload);
         to.receive(2 * round, [received.all()]);

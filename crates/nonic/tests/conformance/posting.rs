@@ -2,6 +2,7 @@
 
 use crate::harness::Status::Success;
 use crate::harness::*;
+use fastrand::Rng;
 
 on_every_link![
     only_signalled_requests_have_completions,
@@ -83,12 +84,12 @@ fn a_queue_that_is_never_signalled_stays_full(bed: &Testbed) {
 fn a_reused_slot_keeps_nothing_of_its_last_request(bed: &Testbed) {
     let bed = &bed.with_late_receives();
     let (a, b) = pair_with(bed, Rc, |options| options.capacities.sends = 3);
-    let (source, target, mut random) = (a.buffer(4096), b.buffer(256), Random(3));
+    let (source, target, mut random) = (a.buffer(4096), b.buffer(256), Rng::with_seed(3));
     let mut waiting = std::collections::VecDeque::new();
     for id in 0..100 {
         let places: Vec<_> =
-            (0..random.below(5)).map(|_| (random.below(4000), 1 + random.below(60))).collect();
-        let flags = [SendFlags::empty(), SendFlags::INLINE][random.below(2)];
+            (0..random.usize(..5)).map(|_| (random.usize(..4000), 1 + random.usize(..60))).collect();
+        let flags = [SendFlags::empty(), SendFlags::INLINE][random.usize(..2)];
         let sges: Vec<_> = places.iter().map(|(at, length)| source.sge(*at, *length)).collect();
         a.post(send(sges).with(flags).id(id));
         waiting

@@ -1,6 +1,7 @@
 //! Each operation moves exactly its bytes, and its completions describe it.
 
 use crate::harness::*;
+use fastrand::Rng;
 
 on_every_link![
     a_send_fills_the_front_of_its_receive,
@@ -157,8 +158,8 @@ struct Pieces {
 }
 
 impl Pieces {
-    fn new(member: &Member, total: usize, count: usize, random: &mut Random) -> Self {
-        let mut cuts: Vec<_> = (1..count).map(|_| random.below(total + 1) >> random.below(3)).collect();
+    fn new(member: &Member, total: usize, count: usize, random: &mut Rng) -> Self {
+        let mut cuts: Vec<_> = (1..count).map(|_| random.usize(..total + 1) >> random.usize(..3)).collect();
         cuts.extend([0, total]);
         cuts.sort();
         // They run backwards through memory, so a copy that strays from one is not put right by the next.
@@ -194,7 +195,7 @@ fn shapes() -> impl Iterator<Item = (usize, usize)> {
 }
 
 fn a_send_gathers_and_scatters_uneven_pieces(bed: &Testbed) {
-    let ((a, b), mut random) = (bed.pair(Rc), Random(1));
+    let ((a, b), mut random) = (bed.pair(Rc), Rng::with_seed(1));
     for (total, count) in shapes() {
         let source = Pieces::new(&a, total, count, &mut random);
         let target = Pieces::new(&b, total + total / 4, 34 - count, &mut random);
@@ -206,7 +207,7 @@ fn a_send_gathers_and_scatters_uneven_pieces(bed: &Testbed) {
 }
 
 fn a_write_gathers_and_a_read_scatters_uneven_pieces(bed: &Testbed) {
-    let ((a, b), mut random) = (bed.pair(Rc), Random(2));
+    let ((a, b), mut random) = (bed.pair(Rc), Rng::with_seed(2));
     for (total, count) in shapes() {
         let [source, target] = [(); 2].map(|()| Pieces::new(&a, total, count, &mut random));
         let far = b.buffer(total + 2);

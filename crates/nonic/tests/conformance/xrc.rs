@@ -1,5 +1,6 @@
 //! XRC: one sender, one target, and SRQs in any process of the target's domain.
 
+use fastrand::Rng;
 use std::fs::File;
 use std::os::fd::AsFd;
 use std::sync::Arc;
@@ -168,9 +169,9 @@ fn requests_keep_their_order_across_srqs(bed: &Testbed) {
     let (sites, word, results) =
         ([first.neighbour(), first.neighbour(), first], Pages::new(8), sender.buffer(800));
     let regions = sites.each_ref().map(|site| word.register(&site.member, 0..8, EVERY_RIGHT).unwrap());
-    let mut random = Random(1);
+    let mut random = Rng::with_seed(1);
     sender.post_list((0..100).map(|nth| {
-        let which = random.below(3);
+        let which = random.usize(..3);
         let remote = Remote { address: word.address as u64, key: regions[which].remote_key() };
         fetch_add(results.sge(8 * nth, 8), remote, 1).via(sites[which].number())
     }));

@@ -1,5 +1,6 @@
 //! Buffers that know what they should hold, with guard bytes on both sides.
 
+use fastrand::Rng;
 use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering};
@@ -144,9 +145,8 @@ impl Member {
 }
 
 pub fn noise(len: usize) -> Vec<u8> {
-    let (mut random, mut bytes) = (Random((unique() as u64) << 32), vec![0; len.next_multiple_of(8)]);
-    bytes.as_chunks_mut().0.iter_mut().for_each(|word| *word = random.word().to_ne_bytes());
-    bytes.truncate(len);
+    let mut bytes = vec![0; len];
+    Rng::with_seed((unique() as u64) << 32).fill(&mut bytes);
     bytes
 }
 

@@ -1,5 +1,6 @@
 //! Whatever a peer sends ends that one connection, with a Terminate where one is due.
 
+use fastrand::Rng;
 use std::net::Shutdown;
 
 use super::*;
@@ -222,7 +223,7 @@ fn silent_clients_block_nobody_and_time_out(bed: &Testbed) {
 }
 
 fn random_frames_harm_no_memory(bed: &Testbed) {
-    let (listener, mut random) = (bed.member().listener(Rc), Random(7));
+    let (listener, mut random) = (bed.member().listener(Rc), Rng::with_seed(7));
     let (open, closed) = (listener.member.buffer(64), listener.member.buffer_with(64, Access::LOCAL_WRITE));
     let bodies = [
         Body::Write(open.remote(0)),
@@ -231,11 +232,11 @@ fn random_frames_harm_no_memory(bed: &Testbed) {
         fetch_add_at(open.remote(8)),
     ];
     for _ in 0..200 {
-        let ((mut script, end), body) = (Script::connected(&listener), bodies[random.below(4)]);
+        let ((mut script, end), body) = (Script::connected(&listener), bodies[random.usize(..4)]);
         end.qp.receive(1, [open.all()]);
         let good =
             frame(body, &noise(if matches!(body, Body::Write(_) | Body::Send { .. }) { 64 } else { 0 }));
-        script.say(&altered(good.clone(), 1 + random.below(good.len().min(48) - 1), random.word() as u8));
+        script.say(&altered(good.clone(), 1 + random.usize(..good.len().min(48) - 1), random.u8(..)));
         script.0.shutdown(Shutdown::Write).unwrap();
         expect_event!(end.id, Disconnected);
     }

@@ -1,6 +1,7 @@
 //! A property: where the byte stream is split makes no difference.
 
 use super::*;
+use fastrand::Rng;
 
 over_tcp![
     a_split_at_any_byte_changes_nothing,
@@ -20,7 +21,7 @@ struct Play {
 
 impl Play {
     /// Each of `lengths` makes one message of each kind, cut into segments of up to `segment` bytes.
-    fn new(member: &Member, lengths: &[usize], segment: usize, random: &mut Random) -> Self {
+    fn new(member: &Member, lengths: &[usize], segment: usize, random: &mut Rng) -> Self {
         let memory =
             member.buffer(3 * lengths.iter().map(|length| length.next_multiple_of(8) + 8).sum::<usize>());
         let greeting = request(CRC | ENHANCED, 2, b"\x80\x40\x80\x40its");
@@ -57,13 +58,13 @@ impl Play {
         at: usize,
         length: usize,
         segment: usize,
-        random: &mut Random,
+        random: &mut Rng,
         body: impl Fn(usize) -> Body,
     ) {
         let (bytes, mut offset) = (noise(length), 0);
         self.memory.expect(at, &bytes);
         loop {
-            let end = length.min(offset + [segment, random.below(segment + 1)][random.below(2)]);
+            let end = length.min(offset + [segment, random.usize(..segment + 1)][random.usize(..2)]);
             let segment = Segment { is_last: end == length, ..Segment::bare(body(offset)) };
             self.frames.push(iwarp::encode(&segment, &bytes[offset..end]));
             offset = end;
@@ -105,7 +106,7 @@ impl Play {
 /// That is within each length, header, payload, padding and CRC, and between each two of them.
 fn a_split_at_any_byte_changes_nothing(bed: &Testbed) {
     let listener = bed.member().listener(Rc);
-    let new_play = || Play::new(&listener.member, &[5, 0], 3, &mut Random(1));
+    let new_play = || Play::new(&listener.member, &[5, 0], 3, &mut Rng::with_seed(1));
     let Play { frames, greeting, .. } = new_play();
     let length = frames.concat().len();
     (0..length)
@@ -117,8 +118,8 @@ fn a_split_at_any_byte_changes_nothing(bed: &Testbed) {
 fn random_splits_of_long_messages_change_nothing(bed: &Testbed) {
     let listener = bed.member().listener(Rc);
     for seed in 0..24 {
-        let mut random = Random(seed);
-        let lengths: Vec<_> = (0..6).map(|_| random.word() as usize % (2 << random.below(20))).collect();
+        let mut random = Rng::with_seed(seed);
+        let lengths: Vec<_> = (0..6).map(|_| random.usize(..) % (2 << random.usize(..20))).collect();
         let play = Play::new(&listener.member, &lengths, 65_517, &mut random);
         let (mut cuts, mut at) = (Vec::new(), 0);
         for frame in &play.frames {
@@ -131,10 +132,13 @@ fn random_splits_of_long_messages_change_nothing(bed: &Testbed) {
                 frame.len() - 5,
                 frame.len() - 4,
                 frame.len() - 1,
-                random.below(frame.len()),
+                random.usize(..frame.len()),
             ];
             cuts.extend(
-                places.into_iter().filter(|_| random.below(4 << (seed % 4 * 2)) == 0).map(|place| at + place),
+                places
+                    .into_iter()
+                    .filter(|_| random.usize(..4 << (seed % 4 * 2)) == 0)
+                    .map(|place| at + place),
             );
             at += frame.len();
         }
@@ -144,13 +148,13 @@ fn random_splits_of_long_messages_change_nothing(bed: &Testbed) {
 
 /// The socket is full again and again, so the device's own sends stop and resume anywhere.
 fn a_reader_that_takes_odd_amounts_gets_whole_frames(bed: &Testbed) {
-    let ((mut script, end), mut random) = (Script::connected(&bed.member().listener(Rc)), Random(3));
+    let ((mut script, end), mut random) = (Script::connected(&bed.member().listener(Rc)), Rng::with_seed(3));
     script.say(&frame(Body::Write(Remote::default()), &[]));
     let source = end.qp.buffer(MIB);
     let lists: Vec<Vec<_>> = (0..200)
         .map(|_| {
-            (0..random.below(8))
-                .map(|_| (random.below(MIB / 2), random.word() as usize % (2 << random.below(19))))
+            (0..random.usize(..8))
+                .map(|_| (random.usize(..MIB / 2), random.usize(..) % (2 << random.usize(..19))))
                 .collect()
         })
         .collect();

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use fastrand::Rng;
 use nonic_proto::transport::Position::{First, Last, Middle, Only};
 use nonic_proto::transport::Target;
 use nonic_proto::{Nak, RnrTimer};
@@ -231,7 +232,7 @@ fn a_qp_that_was_reset_acknowledges_nothing_of_its_past() {
 /// Each packet has a good ICRC, the QP's number, a PSN near the one expected, and often a good key.
 #[test]
 fn random_packets_reach_no_memory_that_their_key_does_not_cover() {
-    let (member, mut random) = (member(), Random(1));
+    let (member, mut random) = (member(), Rng::with_seed(1));
     let (open, closed, puppet) =
         (member.buffer(3000), member.buffer_with(3000, Access::LOCAL_WRITE), Puppet::facing(&member));
     for round in 0..300 {
@@ -242,17 +243,20 @@ fn random_packets_reach_no_memory_that_their_key_does_not_cover() {
         );
         qp.receive(0, [open.sge(0, 1500)]);
         for nth in 0..8 {
-            let Remote { address, key } = [open.remote(0), closed.remote(0)][random.below(2)];
-            let remote =
-                Remote { address: address.wrapping_add([0, 8, 2992, 3000, u64::MAX][random.below(5)]), key };
+            let Remote { address, key } = [open.remote(0), closed.remote(0)][random.usize(..2)];
+            let remote = Remote {
+                address: address.wrapping_add([0, 8, 2992, 3000, u64::MAX][random.usize(..5)]),
+                key,
+            };
             let sizes = [0, 4, 8, 1024, 1024, 1024, 1200, 3000];
-            let body = writing(First, remote, [sizes[random.below(8)] as u32, u32::MAX][random.below(5) / 4]);
+            let body =
+                writing(First, remote, [sizes[random.usize(..8)] as u32, u32::MAX][random.usize(..5) / 4]);
             let mut bytes = nonic_wire::encode(
                 &puppet.envelope(),
-                &packet(&qp, nth * random.below(2) as u32, body),
-                &noise(sizes[random.below(7)]),
+                &packet(&qp, nth * random.u32(..2), body),
+                &noise(sizes[random.usize(..7)]),
             );
-            bytes[0] = bytes[0] & 0xe0 | random.below(0x18) as u8;
+            bytes[0] = bytes[0] & 0xe0 | random.u8(..0x18);
             nonic_wire::reseal(&puppet.envelope(), &mut bytes);
             puppet.send_bytes(bytes);
         }
