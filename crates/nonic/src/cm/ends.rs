@@ -1,8 +1,8 @@
 //! The process's connection manager IDs, and what the agent's notices do to them.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 
 use nonic_agent::messages::{EndId, Path};
 use nonic_os::Errno;
@@ -110,6 +110,11 @@ impl Node {
 
     pub fn take_change(&self, id: EndId, phase: Phase, event: Option<Event>) {
         let Some(end) = self.ends.find(id) else { return };
+        if matches!(event, Some(Event::Disconnected)) && self.iwarp.is_none() {
+            // The news came by way of the agent, and must not overtake what the peer sent before it.
+            let qp = end.lock().joined.as_ref().and_then(Weak::upgrade);
+            qp.iter().for_each(|qp| drop(qp.lock_caught_up()));
+        }
         end.enter(&mut end.lock(), phase, |state| {
             _ = event
                 .filter(|_| state.stage != Stage::Orphaned)

@@ -23,6 +23,7 @@ on_every_link![
     a_listeners_port_is_free_as_soon_as_it_and_its_connections_are_gone;
     not_on_iwarp:
     disconnecting_flushes_the_callers_qp_and_not_the_peers,
+    a_disconnect_overtakes_no_message,
 ];
 
 /// A connection, once with each end first.
@@ -121,6 +122,23 @@ fn what_was_sent_before_a_disconnect_is_received(bed: &Testbed) {
     expect_event!(passive.id, Disconnected);
     passive.id.disconnect().unwrap();
     passive.qp.assert_receives([all(0..40, Status::Success), all(40..50, Flushed)].concat());
+}
+
+/// libfabric destroys its QP at the event, and reports whatever it has not polled by then as flushed.
+fn a_disconnect_overtakes_no_message(bed: &Testbed) {
+    let (near, listener) = (bed.member(), bed.member().listener(Rc));
+    for _ in 0..20 {
+        let (leaver, survivor) = near.connection(&listener);
+        let (source, target) = (leaver.qp.buffer(8), survivor.qp.buffer(8));
+        leaver.qp.assert_reaches(&survivor.qp);
+        survivor.qp.receive(0, [target.all()]);
+        // A program that has been spinning is left to take its messages itself.
+        (0..2000).for_each(|_| assert!(poll(survivor.qp.receive_cq()).is_none()));
+        leaver.qp.post(send([source.all()]));
+        leaver.id.disconnect().unwrap();
+        expect_event!(survivor.id, Disconnected);
+        target.assert_gained(0, &source.bytes());
+    }
 }
 
 fn a_request_that_is_dropped_is_rejected(bed: &Testbed) {
