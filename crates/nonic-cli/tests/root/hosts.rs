@@ -9,7 +9,7 @@ use crate::support::{Expect, Sandbox};
 /// A script runs on the near host, and reaches the other through `$far`. `pair` runs a server
 /// `$there` and its client here, both as nobody and on every address of the interface.
 const SET_UP: &str = r#"
-    unshare --net sleep 120 &
+    unshare --net sleep 300 &
     until [ "$(readlink /proc/$!/ns/net)" != "$(readlink /proc/$$/ns/net)" ]; do sleep 0.01; done
     far="nsenter -t $! -n"
     ip link add eth0 mtu $MTU type veth peer name eth0 mtu $MTU netns $!

@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
 
-/// Longer than the C programs' own patience, so that they get to say what they were waiting for.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// Longer than the C programs' own patience, so that they get to say what they were waiting for, and
+/// than valgrind needs on a crowded machine.
+const PATIENCE: Duration = Duration::from_secs(180);
 
 pub fn new_fabric() -> String {
     format!("test-{:016x}", nonic_os::random().unwrap())

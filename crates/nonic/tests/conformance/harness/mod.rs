@@ -40,7 +40,8 @@ pub const SIZES: [usize; 24] = [
 /// One length from each of the wider bands between those.
 pub const FEW_SIZES: [usize; 4] = [8, 1000, 12 * KIB, 300 * KIB];
 
-const PATIENCE: Duration = Duration::from_secs(60);
+/// Only a hang takes this long: unoptimised and on a crowded machine, the largest message takes a minute.
+const PATIENCE: Duration = Duration::from_secs(240);
 const AGENT_IDLE: Duration = Duration::from_millis(500);
 
 pub struct Testbed(Settings, cm::Leniency);
