@@ -100,6 +100,16 @@ fn gdb_stops_at_a_breakpoint_and_at_no_signal() {
 }
 
 #[test]
+fn a_program_that_is_slow_to_close_its_device_does_not_miss_its_agent() {
+    let sandbox = Sandbox::new();
+    // The closing thread stalls as it wakes each of the others, for several of the agent's rounds.
+    let script = r#""$0" run -- strace -o calls -e inject=futex:delay_exit=400ms ibv_devinfo >/dev/null"#;
+    let outcome = Background::start(sandbox.shell(script).env("NONIC_FABRIC", new_fabric())).finish();
+    assert_eq!(outcome.as_deref(), Ok(""));
+    assert!(fs::read_to_string(sandbox.path("calls")).unwrap().contains("(DELAYED)"));
+}
+
+#[test]
 fn doctor_names_what_is_unusual() {
     let sandbox = Sandbox::new();
     for (script, finding) in [

@@ -124,10 +124,11 @@ impl Drop for Membership {
             return std::mem::forget((threads, self.node.clone()));
         }
         self.node.arena().nameplate.note_closing();
+        // The pulse ends with the service thread. The agent then hangs up, which must not pass for its death.
+        self.node.agent.stop_listening();
         self.node.stop_service();
         self.node.wire.iter().for_each(Wire::stop_covering);
         self.node.iwarp.iter().for_each(Iwarp::stop_covering);
-        self.node.agent.stop_listening();
         threads.into_iter().for_each(|thread| _ = thread.join());
         self.node.release_all_packets();
         self.node.agent.leave();
