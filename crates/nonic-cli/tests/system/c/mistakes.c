@@ -375,6 +375,8 @@ MISTAKE(peer_is_in_init_and_there_is_no_timeout)
 	if (!is_server)
 		request(IBV_WR_SEND);
 	await_words("waiting");
+	/* Or the server's exit would end the wait, and that would be explained too. */
+	OK(!is_server && ibv_destroy_qp(end->qp));
 	part();
 }
 
