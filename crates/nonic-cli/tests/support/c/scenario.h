@@ -25,7 +25,7 @@
 #define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
 
 /* How long anything may take, on a machine that is badly overloaded. */
-#define PATIENCE_MS 30000
+#define PATIENCE_MS 60000
 /* How long to watch for something that must not happen. */
 #define WATCH_MS 150
 

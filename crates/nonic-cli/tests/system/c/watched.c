@@ -21,7 +21,7 @@ SCENARIO(fails_and_streams)
 	struct end *ends[] = {writer, target, sender, receiver, lonely, deaf};
 	for (int nth = 0; nth < COUNT(ends); nth++)
 		dprintf(STDOUT_FILENO, "%d%c", ends[nth]->qp->qp_num, nth + 1 < COUNT(ends) ? ' ' : '\n');
-	for (int64_t began = now_ms(); now_ms() - began < 4 * PATIENCE_MS; rest_ms(1))
+	for (int64_t began = now_ms(); now_ms() - began < 2 * PATIENCE_MS; rest_ms(1))
 		EQUAL(perform(writer, IBV_WR_RDMA_WRITE, 4096), IBV_WC_SUCCESS);
 }
 
