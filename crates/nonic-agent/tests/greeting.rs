@@ -21,13 +21,13 @@ fn arena() -> impl AsFd {
     nonic_os::segment::create(c"test", size_of::<Vitals>()).unwrap()
 }
 
-/// Sends `hello` to a new agent, which is connected to before it can go idle.
+/// Sends `hello` to a new agent, which must look for callers before it finds itself idle.
 fn greet(name: &str, hello: &[u8]) -> (Result<Greeting, Errno>, JoinHandle<Result<(), Errno>>) {
     let fabric = fabric(name);
     let agent = Agent::bind(fabric.clone()).unwrap();
     let socket = Socket::connect(&fabric.socket_name()).unwrap();
     socket.send(hello, Some(arena().as_fd())).unwrap();
-    let agent = thread::spawn(|| agent.run(Duration::from_millis(10)));
+    let agent = thread::spawn(|| agent.run(Duration::ZERO));
     (socket.receive().and_then(|(greeting, _)| messages::decode(&greeting)), agent)
 }
 

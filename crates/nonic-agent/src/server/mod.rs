@@ -189,8 +189,7 @@ impl Server {
     fn serve(&mut self, idle: Duration) -> Result<(), Errno> {
         let mut room = [MaybeUninit::uninit(); 256];
         let (mut last_round, mut last_busy) = (Instant::now(), Instant::now());
-        while last_busy.elapsed() < idle || self.is_busy() || self.network.is_open() || !self.wards.is_empty()
-        {
+        loop {
             let delayed = self.connections.taps.poll_timeout();
             let timeout = delayed.map_or(ROUND, |due| ROUND.min(due - Instant::now()));
             let ready = match await_events(&self.epoll, &mut room, Some(timeout)) {
@@ -219,8 +218,11 @@ impl Server {
                 self.make_round(last_round);
             }
             self.deliver();
+            let has_work = self.is_busy() || self.network.is_open() || !self.wards.is_empty();
+            if !has_work && last_busy.elapsed() >= idle {
+                return Ok(());
+            }
         }
-        Ok(())
     }
 
     fn is_busy(&self) -> bool {
