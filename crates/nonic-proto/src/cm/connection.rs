@@ -170,6 +170,11 @@ impl Connection {
         }
     }
 
+    /// Whether the next step of the handshake is the peer's, and not this end's user's.
+    pub fn awaits_peers_handshake(&self) -> bool {
+        matches!(self.state, State::Opening(Step::RequestSent | Step::ReplySent))
+    }
+
     pub fn handle_command(&mut self, command: Command, now: Instant) -> Result<(), WrongState> {
         use {Command as C, State as S, Step::*};
         self.state = match (command, self.state) {

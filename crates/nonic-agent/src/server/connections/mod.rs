@@ -3,6 +3,8 @@
 mod correspondence;
 mod outage;
 mod remote;
+#[cfg(test)]
+mod simulation;
 mod tapped;
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
