@@ -2,9 +2,7 @@
 
 mod caller;
 
-use std::collections::VecDeque;
 use std::net::SocketAddr;
-use std::thread::JoinHandle;
 use std::time::Duration;
 
 use nonic_agent::messages::{
@@ -12,8 +10,6 @@ use nonic_agent::messages::{
     Refusal, Reply, Request, Serial,
 };
 use nonic_agent::{Agent, Blueprint, FabricId, xrc};
-use nonic_os::Errno;
-use nonic_os::sync::Mutex;
 use nonic_proto::cm::{Command, Offer, PortSpace};
 use nonic_proto::fault::Rebuff;
 use nonic_proto::subnet::{DeviceIndex, Edit, LinkLayer, PKey, Passage, PortId, SubnetId, Wish};
@@ -28,9 +24,6 @@ pub const TARGET: Target = Target { name: "agent", run, seeds };
 
 const SEATS: usize = 3;
 const BYSTANDERS_PORT: u16 = 9;
-/// An agent takes one of its rounds to find that it is idle, and inputs do not wait for that.
-const MOST_ENDING: usize = 64;
-const IDLE: Duration = Duration::from_millis(50);
 
 /// The bystander's, which the fabric is begun with.
 type Setup = (LinkLayer, Wish);
@@ -61,10 +54,20 @@ struct Stage {
 }
 
 fn run(input: &[u8]) -> usize {
-    let Some(((layer, wish), steps)) = script::read::<Setup, Step>(input) else { return 0 };
+    let Some((setup, steps)) = script::read::<Setup, Step>(input) else { return 0 };
     let fabric = FabricId::new(format!("fuzz-{:x}", nonic_os::random().unwrap()));
-    let (agent, mut bystander) = (Agent::bind(fabric.clone()).unwrap(), Caller::connect(&fabric));
-    start(agent);
+    let (agent, bystander) = (Agent::bind(fabric.clone()).unwrap(), Caller::connect(&fabric));
+    Agent::raise_descriptor_limit();
+    let agent = std::thread::spawn(|| agent.run(Duration::ZERO));
+    let granted = play(fabric, bystander, setup, steps);
+    // No agent may outlast its input: the leak check can miss a thread while others are ending.
+    until("the agent to end", || agent.is_finished().then_some(()));
+    assert_eq!(agent.join().unwrap(), Ok(()));
+    granted
+}
+
+/// Every caller has gone when it returns.
+fn play(fabric: FabricId, mut bystander: Caller, (layer, wish): Setup, steps: Vec<Step>) -> usize {
     let blueprint = Blueprint { layer, wish, attachment: None };
     let (seats, processes, slots, granted) = Default::default();
     let mut stage = Stage { fabric, blueprint, seats, processes, slots, granted };
@@ -83,20 +86,6 @@ fn run(input: &[u8]) -> usize {
     assert_eq!(bystander.ask(&bind(1, BYSTANDERS_PORT)).err(), Some(Refusal::PortInUse));
     bystander.ask(&Request::Manage(Order::LetGo)).unwrap();
     stage.granted
-}
-
-/// Every agent ends by itself once its callers have gone.
-fn start(agent: Agent) {
-    static ENDING: Mutex<VecDeque<JoinHandle<Result<(), Errno>>>> = Mutex::new(VecDeque::new());
-    let mut ending = ENDING.lock();
-    while ending.len() >= MOST_ENDING
-        && let Some(oldest) = ending.pop_front()
-    {
-        until("an agent to end", || oldest.is_finished().then_some(()));
-        assert_eq!(oldest.join().unwrap(), Ok(()));
-    }
-    Agent::raise_descriptor_limit();
-    ending.push_back(std::thread::spawn(|| agent.run(IDLE)));
 }
 
 impl Stage {
