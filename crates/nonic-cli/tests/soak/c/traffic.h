@@ -154,11 +154,19 @@ static void beat_with_peer(struct end *end)
 	end->completed_by_peer = end->peer->completed;
 }
 
+/* A failed QP flushes nothing from its SRQ, and an iWARP peer may have completed all its requests by then. */
+static bool has_lost_stream(struct end *end)
+{
+	if (is_iwarp && end->srq && end->is_connected && !end->is_disconnected)
+		take_cm_event(end->cm_channel, end, &(int){0});
+	return is_iwarp && end->srq && end->is_disconnected;
+}
+
 /* Returns false if there is only news of the peer. */
-static bool sleep_in_poll(struct end *end)
+static bool sleep_in_poll(struct end *end, bool is_owed)
 {
 	struct pollfd files[] = {{end->is_line_closed ? -1 : end->line, POLLIN}, {end->channel->fd, POLLIN}};
-	while (poll(files, COUNT(files), TICK_MS) == 0)
+	while (poll(files, COUNT(files), TICK_MS) == 0 && (is_owed || !has_lost_stream(end)))
 		beat_with_peer(end);
 	return await_news(end, end->channel->fd, 0);
 }
@@ -178,7 +186,7 @@ static void make_progress(struct end *end, bool is_owed)
 	} else if (!end->is_armed) {
 		OK(ibv_req_notify_cq(end->cq, 0));
 		end->is_armed = true;
-	} else if ((is_owed && end->script->waiting == SLEEP_IN_VERBS) || sleep_in_poll(end)) {
+	} else if ((is_owed && end->script->waiting == SLEEP_IN_VERBS) || sleep_in_poll(end, is_owed)) {
 		take_cq_event(end);
 	}
 }
@@ -249,6 +257,8 @@ static void run_script(struct end *end)
 			post_step(end);
 		else if (!is_sending && !is_reliable(end) && end->own->stage < DONE)
 			reach(end, DONE);
+		else if (!is_sending && expects_more(end) && has_lost_stream(end))
+			give_up(end, "its connection has ended");
 		else if (is_sending || expects_more(end))
 			make_progress(end, is_sending);
 		else
