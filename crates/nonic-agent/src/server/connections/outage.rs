@@ -123,7 +123,11 @@ mod tests {
         all.remove(PASSIVE);
 
         all.command(CALLER, Command::Disconnect, now).unwrap();
-        assert_eq!(events_of(&mut all, CALLER).last(), Some(&Event::Disconnected));
+        let last = std::iter::from_fn(|| all.poll_notice()).last();
+        assert!(matches!(
+            last,
+            Some((ProcessId(2), Notice::Changed { event: Some(Event::Disconnected), .. }))
+        ));
     }
 
     #[test]
