@@ -4,7 +4,7 @@
 //! may be killed, and no lock is held by one that may be stopped.
 
 use std::io::{BufReader, Read};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use nonic_os::signals::unraised;
 use nonic_os::sync::Mutex;
 use nonic_os::uninherited::Uninherited;
-use nonic_os::{Errno, clock, standard_streams};
+use nonic_os::{Errno, clock};
 use nonic_proto::subnet::LinkLayer;
 pub use nonic_wire::pcapng::Direction;
 use nonic_wire::pcapng::{self, BLOCK_HEAD};
@@ -74,10 +74,10 @@ impl Capture {
     }
 
     /// For a descriptor that came from `open`.
-    pub fn of(file: OwnedFd, layer: LinkLayer) -> Result<Self, Errno> {
+    pub fn of(file: Uninherited, layer: LinkLayer) -> Result<Self, Errno> {
         let id = FileId::of(&file)?;
         let end = Mutex::new(fs::fstat(&file)?.st_size as u64);
-        Ok(Self { file: file.into(), id, layer, end, is_running: true.into() })
+        Ok(Self { file, id, layer, end, is_running: true.into() })
     }
 
     /// Empties an older capture, unless a process is still writing to it.
@@ -172,17 +172,17 @@ impl AsFd for Capture {
     }
 }
 
-fn create(path: &Path) -> Result<OwnedFd, Unusable> {
+fn create(path: &Path) -> Result<Uninherited, Unusable> {
     let failure = |errno| Unusable::Os(path.into(), errno);
     let flags = OFlags::RDWR | OFlags::CREATE | OFlags::CLOEXEC | OFlags::NOCTTY;
     // It holds whatever the program sends.
-    let file = standard_streams::avoid(|| fs::open(path, flags, Mode::RUSR | Mode::WUSR)).map_err(failure)?;
+    let file = Uninherited::open(|| fs::open(path, flags, Mode::RUSR | Mode::WUSR)).map_err(failure)?;
     let is_pipe = FileType::from_raw_mode(fs::fstat(&file).map_err(failure)?.st_mode) == FileType::Fifo;
     if is_pipe { Err(Unusable::Pipe(path.into())) } else { Ok(file) }
 }
 
 /// A device has no length, and is not read.
-fn read_start(file: &OwnedFd, most: usize) -> Result<Vec<u8>, Errno> {
+fn read_start(file: &Uninherited, most: usize) -> Result<Vec<u8>, Errno> {
     let mut start = vec![0; most.min(fs::fstat(file)?.st_size as usize)];
     let length = if start.is_empty() { 0 } else { rustix::io::pread(file, &mut start[..], 0)? };
     start.truncate(length);

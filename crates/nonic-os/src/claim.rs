@@ -1,17 +1,15 @@
 //! A name in this network namespace, which is taken for as long as any copy of a descriptor is open.
 
-use std::os::fd::{AsFd, OwnedFd};
-
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, Shutdown, SocketAddrUnix, SocketFlags, SocketType};
 
-use crate::standard_streams;
+use crate::uninherited::Uninherited;
 
 /// Gives `ADDRINUSE` if the name is taken.
-pub fn take(name: &str) -> Result<OwnedFd, Errno> {
+pub fn take(name: &str) -> Result<Uninherited, Errno> {
     let socket = open()?;
     // Nobody reads it, so nobody may leave anything in it.
-    net::shutdown(socket.as_fd(), Shutdown::Read)?;
+    net::shutdown(&socket, Shutdown::Read)?;
     net::bind(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;
     Ok(socket)
 }
@@ -23,8 +21,6 @@ pub fn is_taken(name: &str) -> Result<bool, Errno> {
     }
 }
 
-fn open() -> Result<OwnedFd, Errno> {
-    standard_streams::avoid(|| {
-        net::socket_with(AddressFamily::UNIX, SocketType::DGRAM, SocketFlags::CLOEXEC, None)
-    })
+fn open() -> Result<Uninherited, Errno> {
+    Uninherited::open(|| net::socket_with(AddressFamily::UNIX, SocketType::DGRAM, SocketFlags::CLOEXEC, None))
 }

@@ -1,10 +1,26 @@
 //! Telling what this process made from what it inherited through `fork`.
 
 use std::ptr;
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
 
 static FORKS: AtomicU32 = AtomicU32::new(0);
-static COUNTING: AtomicBool = AtomicBool::new(false);
+
+/// Handlers that are installed later prepare before those of `sharing`, and run in the child after them. So
+/// their locks come first, and their stores go to the child's own pages.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static INSTALL: extern "C" fn() = install_handlers;
+
+extern "C" fn install_handlers() {
+    extern "C" fn count() {
+        FORKS.fetch_add(1, Ordering::Relaxed);
+    }
+    crate::sharing::forking::install_handlers();
+    crate::no_fork::install_handlers();
+    crate::uninherited::install_handler();
+    // SAFETY: the handler only touches an atomic, which is safe in a forked child.
+    unsafe { libc::pthread_atfork(None, None, Some(count)) };
+}
 
 /// Marks the process that made a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,15 +28,6 @@ pub struct Origin(u32);
 
 impl Origin {
     pub fn here() -> Self {
-        extern "C" fn count() {
-            FORKS.fetch_add(1, Ordering::Relaxed);
-        }
-        // Not a `Once`: a fork in the middle would leave it locked. Counting twice does no harm.
-        if !COUNTING.load(Ordering::Acquire) {
-            // SAFETY: the handler only touches an atomic, which is safe in a forked child.
-            unsafe { libc::pthread_atfork(None, None, Some(count)) };
-            COUNTING.store(true, Ordering::Release);
-        }
         Self(FORKS.load(Ordering::Relaxed))
     }
 

@@ -20,6 +20,7 @@ pub mod interfaces;
 pub mod mailbox;
 pub mod mappings;
 pub mod meters;
+mod no_fork;
 pub mod private_folder;
 pub mod published;
 pub mod pulse;

@@ -2,7 +2,7 @@
 
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{
@@ -10,15 +10,17 @@ use rustix::net::{
     SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
 
+use crate::no_fork::NoFork;
 use crate::standard_streams;
+use crate::uninherited::Uninherited;
 
 /// The longest message.
 const MAX_MESSAGE: usize = 64 << 10;
 
-pub type Message = (Vec<u8>, Option<OwnedFd>);
+pub type Message = (Vec<u8>, Option<Uninherited>);
 
 /// Listens on an abstract address, which belongs to the network namespace and leaves no file.
-pub struct Listener(OwnedFd);
+pub struct Listener(Uninherited);
 
 impl Listener {
     pub fn bind(name: &str) -> Result<Self, Errno> {
@@ -30,12 +32,12 @@ impl Listener {
 
     /// The socket does not block.
     pub fn accept(&self) -> Result<Socket, Errno> {
-        standard_streams::avoid(|| net::accept_with(&self.0, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK))
+        Uninherited::open(|| net::accept_with(&self.0, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK))
             .map(Socket)
     }
 }
 
-pub struct Socket(OwnedFd);
+pub struct Socket(Uninherited);
 
 impl Socket {
     /// Gives `AGAIN` if the listener's queue is full, since another user could keep it so for ever.
@@ -48,11 +50,12 @@ impl Socket {
 
     /// Two connected sockets. The first does not block.
     pub fn pair() -> Result<(Self, Self), Errno> {
+        let no_fork = NoFork::begin();
         let (near, far) = standard_streams::avoid(|| {
             net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
         })?;
         rustix::io::ioctl_fionbio(&near, true)?;
-        Ok((Self(near), Self(far)))
+        Ok((Self(Uninherited::list(near, &no_fork)), Self(Uninherited::list(far, &no_fork))))
     }
 
     pub fn is_same_user(&self) -> bool {
@@ -129,10 +132,13 @@ fn receive(socket: BorrowedFd, flags: RecvFlags) -> Result<Message, Errno> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let (pieces, flags) = (&mut [IoSliceMut::new(&mut message)], flags | RecvFlags::CMSG_CLOEXEC);
+    let no_fork = NoFork::begin();
     let received =
         standard_streams::avoid(|| retry_on_intr(|| net::recvmsg(socket, pieces, &mut control, flags)))?;
     let descriptor = control.drain().find_map(|message| match message {
-        RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
+        RecvAncillaryMessage::ScmRights(mut descriptors) => {
+            descriptors.next().map(|descriptor| Uninherited::list(descriptor, &no_fork))
+        }
         _ => None,
     });
     if received.flags.contains(ReturnFlags::TRUNC) { Err(Errno::MSGSIZE) } else { Ok((message, descriptor)) }
@@ -152,13 +158,13 @@ fn peer(socket: BorrowedFd) -> Option<libc::ucred> {
     (failed == 0).then_some(peer)
 }
 
-fn open() -> Result<OwnedFd, Errno> {
+fn open() -> Result<Uninherited, Errno> {
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    standard_streams::avoid(|| net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None))
+    Uninherited::open(|| net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None))
 }
 
-impl From<OwnedFd> for Socket {
-    fn from(descriptor: OwnedFd) -> Self {
+impl From<Uninherited> for Socket {
+    fn from(descriptor: Uninherited) -> Self {
         Self(descriptor)
     }
 }

@@ -28,7 +28,7 @@ struct Plugs {
 /// Runs `open`, which must be brief, while the standard streams' numbers are all taken. Moving its
 /// descriptor afterwards would be too late for a thread that is printing.
 pub fn avoid<T>(open: impl FnOnce() -> T) -> T {
-    let _plugged = (!HAS_OWN_TABLE.get()).then(Plugged::begin);
+    let _plugged = (!has_own_table()).then(Plugged::begin);
     open()
 }
 
@@ -44,6 +44,10 @@ pub unsafe fn take_own_table() {
         // They close with the table, when the thread ends.
         std::iter::from_fn(plug_next).for_each(std::mem::forget);
     }
+}
+
+pub(crate) fn has_own_table() -> bool {
+    HAS_OWN_TABLE.get()
 }
 
 struct Plugged(&'static Mutex<Plugs>);

@@ -3,7 +3,7 @@
 
 use std::io::IoSlice;
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -13,6 +13,7 @@ use rustix::net::{
     SocketType, sockopt,
 };
 
+use crate::no_fork::NoFork;
 use crate::span::Span;
 use crate::standard_streams;
 use crate::uninherited::Uninherited;
@@ -35,12 +36,14 @@ impl Listener {
         Self::open(bound_unix(name)?)
     }
 
-    fn open(socket: OwnedFd) -> Result<Self, Errno> {
-        net::listen(&socket, i32::MAX).map(|()| Self(socket.into()))
+    fn open(socket: Uninherited) -> Result<Self, Errno> {
+        net::listen(&socket, i32::MAX).map(|()| Self(socket))
     }
 
     pub fn accept(&self) -> Result<(Stream, Name), Errno> {
+        let no_fork = NoFork::begin();
         let (socket, from) = standard_streams::avoid(|| net::acceptfrom_with(&self.0, FLAGS))?;
+        let socket = Uninherited::list(socket, &no_fork);
         let from = from.ok_or(Errno::CONNABORTED)?;
         let name = SocketAddr::try_from(from.clone()).map(Name::Tcp).or_else(|_| {
             let from = SocketAddrUnix::try_from(from)?;
@@ -139,9 +142,9 @@ pub fn check_free(address: SocketAddr) -> Result<(), Errno> {
 }
 
 /// A socket that is accepted takes these options from its listener.
-fn bound_tcp(address: SocketAddr, traffic_class: u8) -> Result<OwnedFd, Errno> {
+fn bound_tcp(address: SocketAddr, traffic_class: u8) -> Result<Uninherited, Errno> {
     let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
-    let socket = standard_streams::avoid(|| net::socket_with(family, SocketType::STREAM, FLAGS, None))?;
+    let socket = Uninherited::open(|| net::socket_with(family, SocketType::STREAM, FLAGS, None))?;
     sockopt::set_socket_reuseaddr(&socket, true)?;
     sockopt::set_tcp_nodelay(&socket, true)?;
     sockopt::set_socket_keepalive(&socket, true)?;
@@ -155,15 +158,15 @@ fn bound_tcp(address: SocketAddr, traffic_class: u8) -> Result<OwnedFd, Errno> {
     net::bind(&socket, &address).map(|()| socket)
 }
 
-fn bound_unix(name: &[u8]) -> Result<OwnedFd, Errno> {
+fn bound_unix(name: &[u8]) -> Result<Uninherited, Errno> {
     let socket =
-        standard_streams::avoid(|| net::socket_with(AddressFamily::UNIX, SocketType::STREAM, FLAGS, None))?;
+        Uninherited::open(|| net::socket_with(AddressFamily::UNIX, SocketType::STREAM, FLAGS, None))?;
     net::bind(&socket, &SocketAddrUnix::new_abstract_name(name)?).map(|()| socket)
 }
 
-impl From<OwnedFd> for Stream {
-    fn from(descriptor: OwnedFd) -> Self {
-        Self(descriptor.into())
+impl From<Uninherited> for Stream {
+    fn from(descriptor: Uninherited) -> Self {
+        Self(descriptor)
     }
 }
 

@@ -1,55 +1,60 @@
 //! Descriptors that a forked child does not keep open.
+//!
+//! The kernel copies the descriptors for a child before it copies the memory that lists them. So no fork may
+//! overlap the opening and listing of one, or its unlisting and closing.
 
+use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicU32, AtomicUsize};
 
 use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+
+use crate::no_fork::NoFork;
+use crate::standard_streams;
 
 /// By descriptor, the low half of its file's inode number, or zero. Higher descriptors are inherited.
-static LISTED: [AtomicU32; 1 << 16] = [const { AtomicU32::new(0) }; _];
+static LISTED: [AtomicU32; 1 << 20] = [const { AtomicU32::new(0) }; _];
 /// Entries from here on have never been used, and take no memory.
 static END: AtomicUsize = AtomicUsize::new(0);
 
 /// In a child its number names a file that can do nothing, so that it stays taken.
 pub struct Uninherited {
-    descriptor: OwnedFd,
+    descriptor: ManuallyDrop<OwnedFd>,
     inode: u32,
 }
 
-impl From<OwnedFd> for Uninherited {
-    fn from(descriptor: OwnedFd) -> Self {
-        static HAS_HANDLER: AtomicBool = AtomicBool::new(false);
-        if !HAS_HANDLER.swap(true, AcqRel) {
-            // SAFETY: the handler makes only system calls, which are safe in a forked child.
-            unsafe { libc::pthread_atfork(None, None, Some(replace_all)) };
-        }
-        let (number, inode) = (descriptor.as_raw_fd() as usize, inode_of(descriptor.as_fd()));
-        if let Some(entry) = LISTED.get(number) {
-            END.fetch_max(number + 1, AcqRel);
+impl Uninherited {
+    /// `open` must be brief.
+    pub fn open(open: impl FnOnce() -> Result<OwnedFd, Errno>) -> Result<Self, Errno> {
+        let no_fork = NoFork::begin();
+        standard_streams::avoid(open).map(|descriptor| Self::list(descriptor, &no_fork))
+    }
+
+    pub fn copy_of(original: impl AsFd) -> Result<Self, Errno> {
+        Self::open(|| rustix::io::fcntl_dupfd_cloexec(original, 0))
+    }
+
+    /// The guard is older than the descriptor.
+    pub(crate) fn list(descriptor: OwnedFd, _: &NoFork) -> Self {
+        let inode = inode_of(descriptor.as_fd());
+        if let Some(entry) = entry_of(&descriptor) {
+            END.fetch_max(descriptor.as_raw_fd() as usize + 1, AcqRel);
             entry.store(inode, Release);
         }
-        Self { descriptor, inode }
+        Self { descriptor: ManuallyDrop::new(descriptor), inode }
     }
-}
 
-fn inode_of(descriptor: BorrowedFd) -> u32 {
-    rustix::fs::fstat(descriptor).map_or(0, |file| file.st_ino as u32)
-}
-
-extern "C" fn replace_all() {
-    let mut inert = None;
-    for (number, entry) in (0..).zip(&LISTED[..END.swap(0, AcqRel)]) {
-        // SAFETY: it is only looked at, to see that the program has not given its number to another file.
-        let (descriptor, inode) = (unsafe { BorrowedFd::borrow_raw(number) }, entry.swap(0, AcqRel));
-        if inode != 0
-            && inode_of(descriptor) == inode
-            && let Ok(inert) = inert
-                .get_or_insert_with(|| rustix::fs::open(c"/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()))
-        {
-            // SAFETY: the number stays open, and its owner cannot be used in a child.
-            unsafe { libc::dup3(inert.as_raw_fd(), number, libc::O_CLOEXEC) };
+    /// # Safety
+    ///
+    /// It is not used afterwards.
+    unsafe fn unlist(&mut self) -> OwnedFd {
+        if let Some(entry) = entry_of(&self.descriptor) {
+            _ = entry.compare_exchange(self.inode, 0, Release, Acquire);
         }
+        // SAFETY: the caller vouches for it.
+        unsafe { ManuallyDrop::take(&mut self.descriptor) }
     }
 }
 
@@ -60,10 +65,135 @@ impl AsFd for Uninherited {
     }
 }
 
+/// Children inherit it from then on.
+impl From<Uninherited> for OwnedFd {
+    fn from(uninherited: Uninherited) -> Self {
+        // SAFETY: it is never dropped.
+        unsafe { ManuallyDrop::new(uninherited).unlist() }
+    }
+}
+
 impl Drop for Uninherited {
     fn drop(&mut self) {
-        if let Some(entry) = LISTED.get(self.descriptor.as_raw_fd() as usize) {
-            _ = entry.compare_exchange(self.inode, 0, Release, Acquire);
+        let _no_fork = NoFork::begin();
+        // SAFETY: this is its last use.
+        drop(unsafe { self.unlist() });
+    }
+}
+
+pub(crate) fn install_handler() {
+    // SAFETY: the handler makes only system calls, which are safe in a forked child.
+    unsafe { libc::pthread_atfork(None, None, Some(replace_all)) };
+}
+
+extern "C" fn replace_all() {
+    let (mut inert, open_inert) =
+        (None, || rustix::fs::open(c"/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()));
+    for (number, entry) in (0..).zip(&LISTED[..END.swap(0, AcqRel)]) {
+        // SAFETY: it is only looked at, to see that the program has not given its number to another file.
+        let (descriptor, inode) = (unsafe { BorrowedFd::borrow_raw(number) }, entry.swap(0, AcqRel));
+        if inode == 0 || inode_of(descriptor) != inode {
+            continue;
         }
+        match inert.get_or_insert_with(open_inert) {
+            // SAFETY: the number stays open, and its owner cannot be used in a child.
+            Ok(inert) => _ = unsafe { libc::dup3(inert.as_raw_fd(), number, libc::O_CLOEXEC) },
+            Err(Errno::MFILE) => {
+                // SAFETY: as above, since no other number is free for the new file.
+                unsafe { rustix::io::close(number) };
+                std::mem::forget(open_inert());
+            }
+            Err(_) => {}
+        }
+    }
+}
+
+/// A thread with a table of its own has the same numbers for other files, which no child gets.
+fn entry_of(descriptor: &OwnedFd) -> Option<&'static AtomicU32> {
+    LISTED.get(descriptor.as_raw_fd() as usize).filter(|_| !standard_streams::has_own_table())
+}
+
+fn inode_of(descriptor: BorrowedFd) -> u32 {
+    rustix::fs::fstat(descriptor).map_or(0, |file| file.st_ino as u32)
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use std::sync::mpsc;
+    use std::time::Duration;
+
+    use rustix::event::{EventfdFlags, eventfd};
+    use rustix::process::{Resource, Rlimit, setrlimit};
+
+    use super::*;
+
+    fn open() -> Result<OwnedFd, Errno> {
+        eventfd(0, EventfdFlags::CLOEXEC)
+    }
+
+    fn is_inert(number: i32) -> bool {
+        // SAFETY: it is only asked about.
+        let flags = rustix::fs::fcntl_getfl(unsafe { BorrowedFd::borrow_raw(number) });
+        flags.is_ok_and(|flags| flags.contains(OFlags::PATH))
+    }
+
+    fn holds_in_child(claim: impl FnOnce() -> bool) -> bool {
+        let mut status = -1;
+        // SAFETY: the child takes no lock that another thread may have held, and ends here.
+        unsafe {
+            match libc::fork() {
+                0 => libc::_exit(i32::from(!claim())),
+                child => libc::waitpid(child, &mut status, 0),
+            }
+        };
+        status == 0
+    }
+
+    #[test]
+    fn a_fork_waits_for_a_descriptor_that_is_open_but_not_yet_listed() {
+        let (tell, numbers) = mpsc::channel();
+        let opener = std::thread::spawn(move || {
+            Uninherited::open(|| {
+                open().inspect(|descriptor| {
+                    tell.send(descriptor.as_raw_fd()).unwrap();
+                    std::thread::sleep(Duration::from_millis(50));
+                })
+            })
+        });
+        let number = numbers.recv().unwrap();
+        assert!(holds_in_child(|| is_inert(number)));
+        assert!(opener.join().unwrap().is_ok() && !is_inert(number));
+    }
+
+    #[test]
+    fn a_fork_that_interrupts_an_opening_does_not_wait_for_ever() {
+        assert!(holds_in_child(|| {
+            Uninherited::open(|| if holds_in_child(|| true) { open() } else { Err(Errno::CHILD) }).is_ok()
+        }));
+    }
+
+    #[test]
+    fn a_child_with_no_free_number_keeps_none_open() {
+        assert!(holds_in_child(|| {
+            let both = [(); 2].map(|()| Uninherited::open(open).unwrap());
+            let numbers = both.each_ref().map(|descriptor| descriptor.as_fd().as_raw_fd());
+            setrlimit(Resource::Nofile, Rlimit { current: Some(512), maximum: Some(512) }).unwrap();
+            std::iter::from_fn(|| open().ok()).for_each(std::mem::forget);
+            holds_in_child(|| numbers.into_iter().all(is_inert))
+        }));
+    }
+
+    #[test]
+    fn a_thread_with_its_own_table_leaves_the_list_alone() {
+        let descriptor = Uninherited::open(open).unwrap();
+        let number = descriptor.as_fd().as_raw_fd();
+        let use_that_number = move || {
+            // SAFETY: it shares no descriptor with another thread.
+            unsafe { standard_streams::take_own_table() };
+            let same = Uninherited::open(|| rustix::io::fcntl_dupfd_cloexec(open()?, number)).unwrap();
+            drop(same);
+        };
+        std::thread::spawn(use_that_number).join().unwrap();
+        assert!(holds_in_child(|| is_inert(number)));
     }
 }

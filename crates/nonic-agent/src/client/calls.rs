@@ -1,7 +1,7 @@
 //! Requests and their replies. A member's request is carried out once, whenever its agent is killed.
 
 use std::collections::VecDeque;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use nonic_os::Errno;
@@ -9,6 +9,7 @@ use nonic_os::cancel::NoCancel;
 use nonic_os::inode::Witness;
 use nonic_os::socket::Socket;
 use nonic_os::sync::Mutex;
+use nonic_os::uninherited::Uninherited;
 
 use super::JoinError;
 use super::comeback::Comeback;
@@ -20,7 +21,7 @@ const SETTLE_LIMIT: Duration = Duration::from_secs(2);
 /// A request that outlasts this many agents may be what ends them.
 const MOST_AGENTS: usize = 16;
 
-type Answer = (Result<Reply, Refusal>, Option<OwnedFd>);
+type Answer = (Result<Reply, Refusal>, Option<Uninherited>);
 
 pub struct Calls {
     line: Mutex<Line>,
@@ -55,12 +56,12 @@ impl Calls {
         self.call_for_descriptor(request).map(|(reply, _)| reply)
     }
 
-    pub fn call_for_descriptor(&self, request: &Request) -> Result<(Reply, Option<OwnedFd>), Refusal> {
+    pub fn call_for_descriptor(&self, request: &Request) -> Result<(Reply, Option<Uninherited>), Refusal> {
         self.call_with(request, None)
     }
 
     /// It does not wait for a process that has yet to come back to a new agent.
-    pub fn call_at_once(&self, request: &Request) -> Result<(Reply, Option<OwnedFd>), Refusal> {
+    pub fn call_at_once(&self, request: &Request) -> Result<(Reply, Option<Uninherited>), Refusal> {
         let _no_cancel = NoCancel::begin();
         self.ask(request, None).and_then(|(reply, descriptor)| Ok((reply?, descriptor)))
     }
@@ -69,7 +70,7 @@ impl Calls {
         &self,
         request: &Request,
         carried: Option<BorrowedFd>,
-    ) -> Result<(Reply, Option<OwnedFd>), Refusal> {
+    ) -> Result<(Reply, Option<Uninherited>), Refusal> {
         let (_no_cancel, began) = (NoCancel::begin(), Instant::now());
         loop {
             match self.ask(request, carried)? {

@@ -70,7 +70,7 @@ pub struct Inbox {
     /// It is never empty.
     sockets: Mutex<VecDeque<Arc<Socket>>>,
     /// It keeps a number for the next, should the program use up all the others.
-    spare: Mutex<Option<OwnedFd>>,
+    spare: Mutex<Option<Uninherited>>,
     pub is_closed: AtomicBool,
 }
 
@@ -84,7 +84,7 @@ impl Inbox {
 
     pub fn keep_spare(&self) {
         let mut spare = self.spare.lock();
-        *spare = spare.take().or_else(|| self.newest().as_fd().try_clone_to_owned().ok());
+        *spare = spare.take().or_else(|| Uninherited::copy_of(self.newest()).ok());
     }
 
     pub fn oldest(&self) -> Arc<Socket> {

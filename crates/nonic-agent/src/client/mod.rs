@@ -65,7 +65,7 @@ impl Client {
         launch: &Launch,
     ) -> Result<Joined, JoinError> {
         let badge = Badge(nonic_os::random()?);
-        let worn = claim::take(&badge.name())?.into();
+        let worn = claim::take(&badge.name())?;
         let purpose = Purpose::Join { program: program_name(), blueprint: blueprint.clone(), badge };
         let (socket, Greeting::Welcome { process, layout, fabric, .. }, notices) =
             greet(fabric, purpose, Some(arena))?
@@ -79,7 +79,7 @@ impl Client {
             launch: launch.clone(),
             member: (process, badge),
             worn,
-            keeper: keeper.ok_or(Errno::MFILE)?.into(),
+            keeper: keeper.ok_or(Errno::MFILE)?,
             arena: arena.try_clone_to_owned().map_err(|error| nonic_os::errno_of(&error))?,
             inbox: inbox.clone(),
         };

@@ -1,11 +1,12 @@
 //! Finding a fabric's agent, and starting one if there is none.
 
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nonic_os::socket::Socket;
+use nonic_os::uninherited::Uninherited;
 use nonic_os::{Errno, claim};
 use nonic_proto::subnet::Impossible;
 
@@ -108,7 +109,7 @@ pub(crate) fn with_agent<T>(
 ) -> Result<T, JoinError> {
     let (mut waited, mut started, mut stalled) = (Duration::ZERO, None::<Duration>, None::<Duration>);
     // Of a thousand programs that find no agent, one starts it, unless that one is slow.
-    let (mut turn, mut was_taken) = (None::<OwnedFd>, false);
+    let (mut turn, mut was_taken) = (None::<Uninherited>, false);
     while waited < START_LIMIT {
         let began = Instant::now();
         let is_due = started.is_none_or(|at| waited - at > START_AGAIN + waited / 4);
@@ -150,7 +151,7 @@ pub(crate) fn greet(
     fabric: &FabricId,
     purpose: Purpose,
     carried: Option<BorrowedFd>,
-) -> Result<(Socket, Greeting, Option<OwnedFd>), JoinError> {
+) -> Result<(Socket, Greeting, Option<Uninherited>), JoinError> {
     let by_alias = fabric.alias_socket_name().and_then(|name| Socket::connect(&name).ok());
     let socket =
         by_alias.filter(Socket::is_same_user).map_or_else(|| Socket::connect(&fabric.socket_name()), Ok)?;

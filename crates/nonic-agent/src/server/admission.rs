@@ -1,11 +1,12 @@
 //! Who may connect and join, who comes back after an agent's death, and who has gone.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use nonic_os::Errno;
 use nonic_os::socket::Socket;
+use nonic_os::uninherited::Uninherited;
 use rustix::process::{Pid, Resource, getrlimit};
 
 use super::Server;
@@ -72,7 +73,7 @@ impl Server {
         &mut self,
         visitor: ProcessId,
         hello: &[u8],
-        arena: Option<OwnedFd>,
+        arena: Option<Uninherited>,
     ) -> Result<(), Errno> {
         let Hello(theirs) = messages::decode(hello)?;
         let Some(agreed) = Versions::OURS.overlap(theirs) else {
@@ -99,7 +100,7 @@ impl Server {
         agreed: Versions,
         (program, badge): (String, Badge),
         blueprint: Blueprint,
-        arena: OwnedFd,
+        arena: Uninherited,
     ) -> Result<(), Errno> {
         if self.members.len() >= self.capacity.processes as usize {
             return self.say(process, &Greeting::Full { processes: self.capacity.processes }, None);
@@ -116,7 +117,7 @@ impl Server {
         self.say(process, &Greeting::Welcome { agreed, process, layout, fabric }, Some(notices))
     }
 
-    fn take_back(&mut self, visitor: ProcessId, process: ProcessId, arena: OwnedFd) -> Result<(), Errno> {
+    fn take_back(&mut self, visitor: ProcessId, process: ProcessId, arena: Uninherited) -> Result<(), Errno> {
         self.visitors.retain(|other| *other != visitor);
         let mut session = self.sessions.remove(&visitor).ok_or(Errno::SRCH)?;
         let notices = session.become_member(process, &self.epoll)?;

@@ -1,9 +1,9 @@
 //! Giving faults to programs, as they join and while they run.
 
-use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
 
+use nonic_os::uninherited::Uninherited;
 use nonic_proto::fault::Faults;
 
 use super::Server;
@@ -20,7 +20,7 @@ impl Server {
         Reply::Faults(faults)
     }
 
-    pub(super) fn take_capture(&mut self, process: ProcessId, file: Option<OwnedFd>) -> Reply {
+    pub(super) fn take_capture(&mut self, process: ProcessId, file: Option<Uninherited>) -> Reply {
         let layer = self.subnet.layout().first_port().layer;
         if let Some(capture) = file.and_then(|file| Capture::of(file, layer).ok()) {
             self.connections.taps.set_capture(process, capture);

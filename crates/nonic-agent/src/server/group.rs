@@ -1,9 +1,10 @@
 //! The RoCE port of one address: the agent's own socket on it, and one for each process.
 
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 
 use nonic_os::udp::{self, Inbox, Marks, Sender, Steering};
+use nonic_os::uninherited::Uninherited;
 use nonic_os::{Errno, claim};
 use nonic_proto::Slot;
 use nonic_proto::transport::Packet;
@@ -33,10 +34,10 @@ pub enum Berth {
 
 pub struct Group {
     pub address: IpAddr,
-    pub own: OwnedFd,
+    pub own: Uninherited,
     pub sender: Sender,
     /// None is ever closed, since that would renumber the rest. One that is free serves the next process.
-    seats: Vec<(OwnedFd, Option<ProcessId>)>,
+    seats: Vec<(Uninherited, Option<ProcessId>)>,
 }
 
 impl Group {
@@ -60,14 +61,14 @@ impl Group {
         equip().map_err(failure(address))
     }
 
-    pub fn around(address: IpAddr, own: OwnedFd) -> Result<Self, Errno> {
+    pub fn around(address: IpAddr, own: Uninherited) -> Result<Self, Errno> {
         let sender = Sender::open(address)?;
         sender.keep_bounces()?;
         Ok(Self { address, sender, own, seats: Vec::new() })
     }
 
     /// For the next of the sockets that an earlier agent opened.
-    pub fn add_seat(&mut self, socket: OwnedFd, holder: Option<ProcessId>) {
+    pub fn add_seat(&mut self, socket: Uninherited, holder: Option<ProcessId>) {
         self.seats.push((socket, holder));
     }
 

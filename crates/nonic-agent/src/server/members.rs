@@ -1,11 +1,12 @@
 //! The processes on the fabric, their shared memory and their QP numbers.
 
 use std::collections::{HashMap, HashSet};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use nonic_os::segment::Segment;
+use nonic_os::uninherited::Uninherited;
 use nonic_os::vitals::{LAST_WORDS, Vitals};
 use nonic_os::{Errno, claim};
 use nonic_proto::cm::TIME_WAIT;
@@ -54,7 +55,7 @@ struct Member {
 }
 
 struct Memory {
-    file: OwnedFd,
+    file: Uninherited,
     vitals: Segment<Vitals>,
 }
 
@@ -117,7 +118,7 @@ impl Members {
         name: &str,
         badge: Badge,
         pid: Option<i32>,
-        arena: OwnedFd,
+        arena: Uninherited,
     ) -> Result<(), Errno> {
         let (name, memory) = (name.chars().take(LONGEST_PROGRAM_NAME).collect(), Some(Memory::map(arena)?));
         let (slots, since) = (Vec::new(), Instant::now());
@@ -130,7 +131,12 @@ impl Members {
     }
 
     /// Does to its memory what was done to the others' while it was away.
-    pub fn take_back(&mut self, process: ProcessId, pid: Option<i32>, arena: OwnedFd) -> Result<(), Errno> {
+    pub fn take_back(
+        &mut self,
+        process: ProcessId,
+        pid: Option<i32>,
+        arena: Uninherited,
+    ) -> Result<(), Errno> {
         let memory = Memory::map(arena)?;
         memory.forget(|visitor| self.find(visitor).is_none());
         memory.outdate_groups();
@@ -270,7 +276,7 @@ impl Members {
 }
 
 impl Memory {
-    fn map(file: OwnedFd) -> Result<Self, Errno> {
+    fn map(file: Uninherited) -> Result<Self, Errno> {
         Ok(Self { vitals: Segment::map(file.as_fd(), size_of::<Vitals>())?, file })
     }
 

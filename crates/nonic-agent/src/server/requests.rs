@@ -1,9 +1,9 @@
 //! Answering a process's requests.
 
-use std::os::fd::OwnedFd;
 use std::time::Instant;
 
 use nonic_os::Errno;
+use nonic_os::uninherited::Uninherited;
 
 use super::Server;
 use crate::messages::{self, Order, ProcessId, Refusal, Reply, Request};
@@ -19,7 +19,7 @@ impl Server {
         &mut self,
         process: ProcessId,
         message: &[u8],
-        carried: Option<OwnedFd>,
+        carried: Option<Uninherited>,
     ) -> Result<(), Errno> {
         let (serial, request): (_, Request) = messages::decode(message)?;
         let has_faults = matches!(request, Request::Tap(_) | Request::Manage(_));
@@ -49,7 +49,7 @@ impl Server {
         &mut self,
         process: ProcessId,
         request: Request,
-        carried: Option<OwnedFd>,
+        carried: Option<Uninherited>,
     ) -> Result<Reply, Refusal> {
         let (now, connections) = (Instant::now(), &mut self.connections);
         match request {

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use nonic_os::Errno;
 use nonic_os::socket::Socket;
+use nonic_os::uninherited::Uninherited;
 use rustix::event::epoll::{self, EventData, EventFlags};
 
 use crate::messages::{self, Hint, ProcessId};
@@ -52,7 +53,7 @@ impl Session {
         if let Role::Member { notices, .. } = &self.role { Some(notices) } else { None }
     }
 
-    pub fn poll_hint(&self) -> Option<(Hint, Option<OwnedFd>)> {
+    pub fn poll_hint(&self) -> Option<(Hint, Option<Uninherited>)> {
         let (hint, descriptor) = self.notices()?.receive().ok()?;
         Some((messages::decode(&hint).ok()?, descriptor))
     }

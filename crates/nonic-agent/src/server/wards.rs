@@ -5,12 +5,12 @@
 //! connection open. So the agent holds a copy, and closes it in good order when the process has gone.
 
 use std::collections::HashMap;
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nonic_os::Errno;
 use nonic_os::stream::Stream;
+use nonic_os::uninherited::Uninherited;
 use nonic_os::watch::{Interest, Watch, Watched};
 use rustix::process::{Resource, getrlimit};
 
@@ -40,7 +40,7 @@ impl Wards {
     }
 
     /// It is held until both directions have ended.
-    pub fn take(&mut self, process: ProcessId, socket: OwnedFd) {
+    pub fn take(&mut self, process: ProcessId, socket: Uninherited) {
         let Ok(inode) = rustix::fs::fstat(&socket).map(|file| file.st_ino) else { return };
         let mut socket = Watched::new(Stream::from(socket));
         if (self.sockets.len() as u64) < self.most

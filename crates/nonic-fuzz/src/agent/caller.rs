@@ -1,7 +1,7 @@
 //! One connection to an agent. All that the agent says on it must make sense.
 
 use std::fs::File;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -11,6 +11,7 @@ use nonic_agent::messages::{
 };
 use nonic_os::await_readable;
 use nonic_os::socket::Socket;
+use nonic_os::uninherited::Uninherited;
 use nonic_os::vitals::Vitals;
 
 use crate::victim::PATIENCE;
@@ -60,7 +61,7 @@ impl Caller {
         self.send_and_wait(message, SCRAP.as_fd()).map(|(answer, _)| answer)
     }
 
-    fn send_and_wait(&self, message: &[u8], carried: BorrowedFd) -> Option<(Vec<u8>, Option<OwnedFd>)> {
+    fn send_and_wait(&self, message: &[u8], carried: BorrowedFd) -> Option<(Vec<u8>, Option<Uninherited>)> {
         self.calls.send(message, Some(carried)).unwrap();
         assert!(await_readable(&self.calls, PATIENCE), "the agent has stalled");
         self.calls.receive().ok()

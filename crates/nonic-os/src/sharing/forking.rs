@@ -17,12 +17,6 @@ use crate::sync::{Mutex, MutexGuard};
 
 static STORES: Mutex<Stores> = Mutex::new(Vec::new());
 
-/// Handlers that are installed later prepare before ours, and run in the child after ours. So their locks
-/// come before this module's, and their stores go to the child's own pages.
-#[used]
-#[unsafe(link_section = ".init_array")]
-static INSTALL: extern "C" fn() = install_handlers;
-
 thread_local!(static FORK: Cell<Option<Fork>> = const { Cell::new(None) });
 
 type Stores = Vec<Weak<Store>>;
@@ -45,7 +39,7 @@ pub fn enlist(store: Weak<Store>) {
     stores.push(store);
 }
 
-extern "C" fn install_handlers() {
+pub fn install_handlers() {
     // SAFETY: the child's handler makes only system calls until its memory is its own. Ours allocates as
     // it prepares, so the first call has an allocator install its handlers before.
     unsafe {

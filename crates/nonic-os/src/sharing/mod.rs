@@ -4,7 +4,7 @@
 //! that overlap share their pages by themselves, and a peer finds a page from the address alone.
 
 mod counts;
-mod forking;
+pub(crate) mod forking;
 mod guests;
 mod moving;
 mod pages;

@@ -4,7 +4,7 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::RangeInclusive;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 
 use libc::{
     BPF_ABS, BPF_ALU, BPF_AND, BPF_B, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JGT, BPF_JMP, BPF_LD, BPF_RET, BPF_W,
@@ -14,13 +14,14 @@ use rustix::io::Errno;
 use rustix::net::{self, sockopt};
 
 use super::{BUFFER_BYTES, ip_option, open, set_option};
+use crate::uninherited::Uninherited;
 
 /// Gives `ADDRINUSE` if anything has the port, even a group that could be joined.
 pub fn check_free(address: SocketAddr) -> Result<(), Errno> {
     net::bind(open(address.ip())?, &address)
 }
 
-pub fn join_group(address: SocketAddr) -> Result<OwnedFd, Errno> {
+pub fn join_group(address: SocketAddr) -> Result<Uninherited, Errno> {
     let socket = open_receiver(address)?;
     // Without receive offload the packets come one by one.
     _ = set_option(&socket, (libc::SOL_UDP, libc::UDP_GRO), 1);
@@ -29,7 +30,7 @@ pub fn join_group(address: SocketAddr) -> Result<OwnedFd, Errno> {
 }
 
 /// A socket that gets what is sent to `group` on one interface. Any number of others can do the same.
-pub fn join_multicast(mut group: SocketAddr, interface: u32) -> Result<OwnedFd, Errno> {
+pub fn join_multicast(mut group: SocketAddr, interface: u32) -> Result<Uninherited, Errno> {
     let socket = open_receiver(group)?;
     // Unlike the sharing of a port, this is not confined to one user.
     sockopt::set_socket_reuseaddr(&socket, true)?;
@@ -48,7 +49,7 @@ pub fn join_multicast(mut group: SocketAddr, interface: u32) -> Result<OwnedFd, 
     Ok(socket)
 }
 
-fn open_receiver(address: SocketAddr) -> Result<OwnedFd, Errno> {
+fn open_receiver(address: SocketAddr) -> Result<Uninherited, Errno> {
     let socket = open(address.ip())?;
     sockopt::set_socket_reuseport(&socket, true)?;
     sockopt::set_socket_recv_buffer_size(&socket, BUFFER_BYTES)?;

@@ -7,12 +7,12 @@ mod plain;
 mod sender;
 
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd};
 
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 
-use crate::standard_streams;
+use crate::uninherited::Uninherited;
 
 pub use self::group::{Steering, check_free, join_group, join_multicast};
 pub use self::inbox::{Datagram, Inbox};
@@ -38,9 +38,9 @@ pub fn path_mtu(source: IpAddr, destination: SocketAddr) -> Result<u32, Errno> {
     if source.is_ipv4() { sockopt::ip_mtu(&socket) } else { sockopt::ipv6_mtu(&socket) }
 }
 
-fn open(address: IpAddr) -> Result<OwnedFd, Errno> {
+fn open(address: IpAddr) -> Result<Uninherited, Errno> {
     let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
-    standard_streams::avoid(|| {
+    Uninherited::open(|| {
         net::socket_with(family, SocketType::DGRAM, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None)
     })
 }

@@ -26,7 +26,7 @@ impl PlainSocket {
             sockopt::set_ipv6_v6only(&socket, only_ipv6)?;
         }
         net::bind(&socket, &address)?;
-        Ok(Self { address: net::getsockname(&socket)?.try_into()?, socket: socket.into() })
+        Ok(Self { address: net::getsockname(&socket)?.try_into()?, socket })
     }
 
     pub fn address(&self) -> SocketAddr {

@@ -5,7 +5,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::ops::Range;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 use arrayvec::ArrayVec;
 use rustix::io::Errno;
@@ -15,11 +15,12 @@ use rustix::net::{self, sockopt};
 use super::control::Control;
 use super::{BUFFER_BYTES, Inbox, Marks, ip_option, open, set_option};
 use crate::span::Span;
+use crate::uninherited::Uninherited;
 
 pub const MOST_BURSTS: usize = 16;
 
 pub struct Sender {
-    socket: OwnedFd,
+    socket: Uninherited,
     source: SocketAddr,
 }
 
@@ -104,7 +105,13 @@ impl Sender {
         headers.extend(bursts.iter().zip(&mut controls).map(describe));
         // SAFETY: the headers point to live memory, which is only read, and a span is an `iovec`.
         let sent = unsafe {
-            libc::syscall(libc::SYS_sendmmsg, self.socket.as_raw_fd(), headers.as_mut_ptr(), headers.len(), 0)
+            libc::syscall(
+                libc::SYS_sendmmsg,
+                self.socket.as_fd().as_raw_fd(),
+                headers.as_mut_ptr(),
+                headers.len(),
+                0,
+            )
         };
         if sent > 0 { Ok(sent as usize) } else { Err(crate::last_errno()) }
     }
@@ -137,7 +144,7 @@ impl Sender {
     }
 }
 
-fn refuse_all(socket: &OwnedFd) -> Result<(), Errno> {
+fn refuse_all(socket: &Uninherited) -> Result<(), Errno> {
     let mut keep_nothing = libc::sock_filter { code: libc::BPF_RET as u16, jt: 0, jf: 0, k: 0 };
     set_option(
         socket,

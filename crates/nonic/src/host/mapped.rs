@@ -56,7 +56,7 @@ impl Node {
         let view = owner
             .pages
             .are_usable()
-            .then(|| owner.pages.views.map(addresses, || self.arena_file_of(owner)))?;
+            .then(|| owner.pages.views.map(addresses, || self.arena_file_of(owner).map(Into::into)))?;
         view.inspect_err(|_| owner.pages.are_usable.store(false, Relaxed)).ok()
     }
 

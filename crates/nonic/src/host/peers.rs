@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
@@ -12,6 +12,7 @@ use nonic_os::Errno;
 use nonic_os::cancel::NoCancel;
 use nonic_os::segment::Segment;
 use nonic_os::sync::Mutex;
+use nonic_os::uninherited::Uninherited;
 use nonic_proto::{Qpn, Slot};
 
 use super::Arena;
@@ -142,7 +143,7 @@ impl Peers {
     }
 }
 
-type Ask = fn(&Calls, &Request) -> std::result::Result<(Reply, Option<OwnedFd>), Refusal>;
+type Ask = fn(&Calls, &Request) -> std::result::Result<(Reply, Option<Uninherited>), Refusal>;
 
 impl Node {
     /// The process that has or had that number, if this one has ever dealt with it.
@@ -227,7 +228,7 @@ impl Node {
         self.find_process(ProcessId(id)).map_or(true, |peer| peer.is_some_and(|peer| peer.is_alive()))
     }
 
-    pub(super) fn arena_file_of(&self, peer: &Peer) -> Option<OwnedFd> {
+    pub(super) fn arena_file_of(&self, peer: &Peer) -> Option<Uninherited> {
         let _no_cancel = NoCancel::begin();
         self.agent.call_for_descriptor(&Request::FindProcess(peer.id)).ok()?.1
     }

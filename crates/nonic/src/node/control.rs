@@ -6,6 +6,7 @@ use std::sync::Arc;
 use nonic_agent::JoinError;
 use nonic_agent::messages::{Notice, Request};
 use nonic_os::complain;
+use nonic_os::uninherited::Uninherited;
 
 use super::Node;
 use crate::explain::About;
@@ -44,7 +45,7 @@ impl Node {
         for qp in self.iwarp.iter().flat_map(|_| self.all_qps()) {
             let mut copy = None;
             qp.drive(|link, _| {
-                copy = link.iwarp.as_ref().and_then(|link| link.socket().try_clone_to_owned().ok())
+                copy = link.iwarp.as_ref().and_then(|link| Uninherited::copy_of(link.socket()).ok())
             });
             _ = copy.map(|socket| self.agent.call_with(&Request::Entrust, Some(socket.as_fd())));
         }

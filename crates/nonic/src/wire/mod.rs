@@ -20,7 +20,6 @@ mod stations;
 
 use std::collections::HashMap;
 use std::net::IpAddr;
-use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use nonic_agent::messages::{Refusal, Reply, Request};
@@ -99,7 +98,7 @@ impl Wire {
         };
         let interface = interfaces::index_of(source).unwrap_or_default();
         let socket = udp::join_multicast((group, nonic_wire::UDP_PORT).into(), interface);
-        let socket = socket.map_err(Error::os("join the IP multicast group"))?.into();
+        let socket = socket.map_err(Error::os("join the IP multicast group"))?;
         self.reception.stations.add(Station { address: group, origin: usize::from(index) - 1, socket });
         self.reception.look_again();
         Ok(())
@@ -125,12 +124,8 @@ fn take_socket(agent: &Client, address: IpAddr) -> Result<Uninherited> {
     }
 }
 
-/// A forked child that kept one would hold the port.
-fn carried(reply: std::result::Result<(Reply, Option<OwnedFd>), Refusal>) -> Result<Uninherited> {
-    reply?
-        .1
-        .map(Uninherited::from)
-        .ok_or_else(|| Error::new(Errno::MFILE, "no descriptor is free for the network"))
+fn carried(reply: std::result::Result<(Reply, Option<Uninherited>), Refusal>) -> Result<Uninherited> {
+    reply?.1.ok_or_else(|| Error::new(Errno::MFILE, "no descriptor is free for the network"))
 }
 
 impl Node {

@@ -9,6 +9,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use nonic_os::socket::{Listener, Socket};
+use nonic_os::uninherited::Uninherited;
 use nonic_os::{Errno, await_readable, claim, errno_of};
 use serde::{Deserialize, Serialize};
 
@@ -65,7 +66,7 @@ impl Estate {
         }
     }
 
-    fn found(fabric: &FabricId, title: OwnedFd) -> Result<Self, Errno> {
+    fn found(fabric: &FabricId, title: Uninherited) -> Result<Self, Errno> {
         let (vault, harbour) = (Vault::new()?, Vault::new()?);
         let ledger = Ledger::new().map_err(|error| errno_of(&error))?;
         vault.put(Item::Title(fabric.estate_name()), title.as_fd())?;
@@ -76,7 +77,7 @@ impl Estate {
         Ok(Self { vault, ledger, harbour, batons: None })
     }
 
-    fn inherit(fabric: &FabricId, keeper: OwnedFd) -> Result<(Self, Records), Errno> {
+    fn inherit(fabric: &FabricId, keeper: Uninherited) -> Result<(Self, Records), Errno> {
         let mut items = contents::<Item>(&keeper)?;
         let mut take = |wanted: Item| {
             let place = items.iter().position(|(item, _)| *item == wanted).ok_or(Errno::PROTO)?;
@@ -86,8 +87,8 @@ impl Estate {
         let vault = Vault { slot: take(Item::Slot)?.into(), keeper: keeper.into() };
         let harbour =
             Vault { slot: take(Item::HarbourSlot)?.into(), keeper: take(Item::HarbourKeeper)?.into() };
-        let (ledger, records) = Ledger::open(take(Item::Ledger)?).map_err(|error| errno_of(&error))?;
-        Ok((Self { vault, ledger, harbour, batons: take(Item::Batons).ok() }, records))
+        let (ledger, records) = Ledger::open(take(Item::Ledger)?.into()).map_err(|error| errno_of(&error))?;
+        Ok((Self { vault, ledger, harbour, batons: take(Item::Batons).ok().map(OwnedFd::from) }, records))
     }
 
     pub fn keeper(&self) -> BorrowedFd<'_> {
@@ -114,7 +115,7 @@ impl Estate {
 }
 
 /// A caller that is too slow simply connects again.
-fn ask_for_keeper(caller: &Socket) -> Result<OwnedFd, Errno> {
+fn ask_for_keeper(caller: &Socket) -> Result<Uninherited, Errno> {
     await_readable(caller, ROUND);
     let (hello, carried) = caller.receive()?;
     let Hello(theirs) = messages::decode(&hello)?;

@@ -1,10 +1,11 @@
 //! Descriptors that outlive the agent. One in a message that nobody reads stays open while anyone
 //! holds the socket that the message lies in.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 
 use nonic_os::Errno;
 use nonic_os::socket::Socket;
+use nonic_os::uninherited::Uninherited;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -34,7 +35,7 @@ impl Vault {
 }
 
 /// A copy of each descriptor, in the order that they were put in.
-pub fn contents<L: DeserializeOwned>(keeper: &impl AsFd) -> Result<Vec<(L, OwnedFd)>, Errno> {
+pub fn contents<L: DeserializeOwned>(keeper: &impl AsFd) -> Result<Vec<(L, Uninherited)>, Errno> {
     let messages = nonic_os::socket::peek_at_all(keeper.as_fd())?.into_iter();
     messages.map(|(label, descriptor)| Ok((decode(&label)?, descriptor.ok_or(Errno::MFILE)?))).collect()
 }

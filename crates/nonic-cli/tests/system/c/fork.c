@@ -162,6 +162,59 @@ SCENARIO(children_come_and_go_during_traffic)
 	finish(peer);
 }
 
+/* Those that hold a name, a port or a connection. */
+static int count_live_sockets(void)
+{
+	int count = 0;
+	for (int number = 0; number < 256; number++) {
+		struct sockaddr_storage name;
+		socklen_t length = sizeof name;
+		if (getsockname(number, (struct sockaddr *)&name, &length) == 0 && name.ss_family != AF_NETLINK)
+			count += length > sizeof name.ss_family || getpeername(number, (struct sockaddr *)&name, &length) == 0;
+	}
+	return count;
+}
+
+static atomic_int calls_made;
+
+static void *keep_calling(void *unused)
+{
+	struct rdma_cm_id *listener = new_listener(RDMA_PS_TCP);
+	for (; !is_done; calls_made++) {
+		struct rdma_cm_id *caller = route_to(listener);
+		OK(rdma_create_qp(caller, NULL, &(struct ibv_qp_init_attr){.cap = {1, 1, 1, 1}, .qp_type = IBV_QPT_RC}));
+		OK(rdma_connect(caller, NULL));
+		struct rdma_cm_id *called = EVENT(listener, CONNECT_REQUEST).is.id;
+		OK(rdma_reject(called, NULL, 0) || rdma_destroy_id(called));
+		EVENT(caller, REJECTED);
+		struct rdma_event_channel *channel = caller->channel;
+		rdma_destroy_qp(caller);
+		OK(rdma_destroy_id(caller));
+		rdma_destroy_event_channel(channel);
+	}
+	return NULL;
+}
+
+/* One that did would hide its parent's death, or keep its port. */
+SCENARIOS(no_child_gets_a_socket_that_another_thread_is_opening_or_closing, 3)
+{
+	char own[32];
+	snprintf(own, sizeof own, "127.221.%d.%d", getpid() >> 8 & 0xff, getpid() & 0xff);
+	OK(setenv("NONIC_LINK", variant ? "iwarp" : "roce", true));
+	OK(variant != 1 && (setenv("NONIC_NET", own, true) || setenv("TEST_ADDRESS", own, true)));
+	int programs_own = count_live_sockets(), status;
+	pthread_t thread = start_thread(keep_calling, NULL);
+	for (int forks = 0; forks < 200 || calls_made < 100; forks++) {
+		pid_t child = fork();
+		if (child == 0)
+			_exit(count_live_sockets() - programs_own);
+		MUST(waitpid(child, &status, 0) == child);
+		MUST(status == 0);
+	}
+	is_done = true;
+	join(thread);
+}
+
 static void keep_a_snapshot(int line)
 {
 	await_cue(line);

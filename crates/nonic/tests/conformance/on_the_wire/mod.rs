@@ -8,10 +8,10 @@ mod subnet;
 
 use std::collections::VecDeque;
 use std::net::IpAddr;
-use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use nonic_os::udp::{self, Inbox, Marks, Sender};
+use nonic_os::uninherited::Uninherited;
 use nonic_proto::transport::{Body, Msn, Packet, Position, Syndrome};
 use nonic_wire::{Envelope, UDP_PORT};
 
@@ -28,7 +28,7 @@ fn member() -> Member {
 struct Puppet {
     address: IpAddr,
     device: IpAddr,
-    socket: OwnedFd,
+    socket: Uninherited,
     sender: Sender,
     inbox: Inbox,
     heard: VecDeque<Heard>,
