@@ -192,7 +192,17 @@ impl<'a> Realm<'a> {
             let text = text.unwrap_or_else(|error| format!("gdb: {error}\n"));
             format!("process {}:\n{text}", pid.as_raw_pid())
         };
-        self.workers.iter().filter_map(Worker::pid).chain(agents).map(stacks_of).collect()
+        let stacks: String =
+            self.workers.iter().filter_map(Worker::pid).chain(agents).map(stacks_of).collect();
+        self.streams() + &stacks
+    }
+
+    /// Who holds each TCP socket, and what lies in it.
+    fn streams(&self) -> String {
+        let on_network = self.hosts.iter().filter(|host| host.net != "off");
+        let listings =
+            on_network.flat_map(|host| Command::new("ss").args(["-tnp", "src", &host.net]).output());
+        listings.map(|listing| String::from_utf8_lossy(&listing.stdout).into_owned()).collect()
     }
 
     pub fn evidence(&self) -> String {
