@@ -1,25 +1,37 @@
 //! Telling what this process made from what it inherited through `fork`.
 
+use std::hint::black_box;
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
 
+use crate::sharing::forking;
+use crate::{no_fork, uninherited};
+
 static FORKS: AtomicU32 = AtomicU32::new(0);
 
-/// Handlers that are installed later prepare before those of `sharing`, and run in the child after them. So
-/// their locks come first, and their stores go to the child's own pages.
+/// Its number puts it before the program's own initialisers, which may open a device.
 #[used]
-#[unsafe(link_section = ".init_array")]
+#[unsafe(link_section = ".init_array.00199")]
 static INSTALL: extern "C" fn() = install_handlers;
 
+/// Handlers that are installed later prepare earlier, and finish later. So their locks come before those of
+/// `sharing`, and their stores go to the child's own pages. Only the fork itself holds up a `NoFork`.
 extern "C" fn install_handlers() {
     extern "C" fn count() {
         FORKS.fetch_add(1, Ordering::Relaxed);
     }
-    crate::sharing::forking::install_handlers();
-    crate::no_fork::install_handlers();
-    crate::uninherited::install_handler();
-    // SAFETY: the handler only touches an atomic, which is safe in a forked child.
-    unsafe { libc::pthread_atfork(None, None, Some(count)) };
+    // `sharing` allocates as it prepares, so the allocators are to install their handlers first.
+    drop(black_box(Box::new(0u8)));
+    // SAFETY: the block is freed once. In the child, the handlers make only system calls until its memory is
+    // its own, and then touch only atomics besides.
+    unsafe {
+        libc::free(black_box(libc::malloc(1)));
+        libc::pthread_atfork(Some(no_fork::prepare), Some(no_fork::in_parent), None);
+        libc::pthread_atfork(Some(forking::prepare), Some(forking::in_parent), Some(forking::in_child));
+        for in_child in [no_fork::in_child, uninherited::replace_all, count] {
+            libc::pthread_atfork(None, None, Some(in_child));
+        }
+    }
 }
 
 /// Marks the process that made a value.

@@ -3,26 +3,31 @@
 //! A lock could deadlock with the program's own fork handlers, or with a fork in a signal handler. So each
 //! side waits for the other only for a while.
 
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use rustix::thread::Timespec;
 
 /// Each side counts itself in before it looks at the other's count, so at least one sees the other.
 static GUARDS: AtomicU32 = AtomicU32::new(0);
 static FORKS: AtomicU32 = AtomicU32::new(0);
+/// A guard has given up on this fork, which may be waiting for that very thread.
+static IS_OVERDUE: AtomicBool = AtomicBool::new(false);
 
 /// Naps are counted, not timed, because the process may be stopped meanwhile.
 const MOST_NAPS: usize = 10_000;
 const NAP: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000 };
 
-/// No `fork` is under way while this lives, which must be briefly.
+/// No `fork` is under way while this lives, unless one has taken seconds. It must be brief.
 pub struct NoFork(());
 
 impl NoFork {
     pub fn begin() -> Self {
         GUARDS.fetch_add(1, SeqCst);
-        (0..MOST_NAPS).take_while(|_| FORKS.load(SeqCst) != 0).for_each(|_| nap());
+        let is_held_up = || FORKS.load(SeqCst) != 0 && !IS_OVERDUE.load(SeqCst);
+        if (0..MOST_NAPS).take_while(|_| is_held_up()).inspect(|_| nap()).count() == MOST_NAPS {
+            IS_OVERDUE.store(true, SeqCst);
+        }
         Self(())
     }
 }
@@ -34,13 +39,9 @@ impl Drop for NoFork {
     }
 }
 
-pub(crate) fn install_handlers() {
-    // SAFETY: the child's handler only touches atomics.
-    unsafe { libc::pthread_atfork(Some(prepare), Some(in_parent), Some(in_child)) };
-}
-
 /// It gives way, so that a stream of forks starves nobody.
-extern "C" fn prepare() {
+pub extern "C" fn prepare() {
+    IS_OVERDUE.store(false, SeqCst);
     FORKS.fetch_add(1, SeqCst);
     for _ in (0..MOST_NAPS).take_while(|_| GUARDS.load(SeqCst) != 0) {
         FORKS.fetch_sub(1, SeqCst);
@@ -49,11 +50,11 @@ extern "C" fn prepare() {
     }
 }
 
-extern "C" fn in_parent() {
+pub extern "C" fn in_parent() {
     FORKS.fetch_sub(1, SeqCst);
 }
 
-extern "C" fn in_child() {
+pub extern "C" fn in_child() {
     GUARDS.store(0, SeqCst);
     FORKS.store(0, SeqCst);
 }

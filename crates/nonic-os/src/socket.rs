@@ -99,7 +99,7 @@ impl Socket {
         once().or_else(|errno| if errno == Errno::CONNRESET { once() } else { Err(errno) })
     }
 
-    /// Ends the connection, even if a forked child holds a copy of the descriptor.
+    /// Ends the connection, whoever else holds a copy of the descriptor.
     pub fn shut_down(&self) {
         _ = net::shutdown(self, net::Shutdown::Both);
     }

@@ -15,9 +15,13 @@ use crate::no_fork::NoFork;
 use crate::standard_streams;
 
 /// By descriptor, the low half of its file's inode number, or zero. Higher descriptors are inherited.
-static LISTED: [AtomicU32; 1 << 20] = [const { AtomicU32::new(0) }; _];
+static LISTED: OwnPages<[AtomicU32; 1 << 20]> = OwnPages([const { AtomicU32::new(0) }; _]);
 /// Entries from here on have never been used, and take no memory.
 static END: AtomicUsize = AtomicUsize::new(0);
+
+/// A region that rounds out over it would show a child what its parent changes after the fork.
+#[repr(align(4096))]
+struct OwnPages<T>(T);
 
 /// In a child its number names a file that can do nothing, so that it stays taken.
 pub struct Uninherited {
@@ -81,36 +85,30 @@ impl Drop for Uninherited {
     }
 }
 
-pub(crate) fn install_handler() {
-    // SAFETY: the handler makes only system calls, which are safe in a forked child.
-    unsafe { libc::pthread_atfork(None, None, Some(replace_all)) };
-}
-
-extern "C" fn replace_all() {
+pub(crate) extern "C" fn replace_all() {
     let (mut inert, open_inert) =
         (None, || rustix::fs::open(c"/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()));
-    for (number, entry) in (0..).zip(&LISTED[..END.swap(0, AcqRel)]) {
+    for (number, entry) in (0..).zip(&LISTED.0[..END.swap(0, AcqRel)]) {
         // SAFETY: it is only looked at, to see that the program has not given its number to another file.
         let (descriptor, inode) = (unsafe { BorrowedFd::borrow_raw(number) }, entry.swap(0, AcqRel));
         if inode == 0 || inode_of(descriptor) != inode {
             continue;
         }
-        match inert.get_or_insert_with(open_inert) {
-            // SAFETY: the number stays open, and its owner cannot be used in a child.
-            Ok(inert) => _ = unsafe { libc::dup3(inert.as_raw_fd(), number, libc::O_CLOEXEC) },
-            Err(Errno::MFILE) => {
-                // SAFETY: as above, since no other number is free for the new file.
-                unsafe { rustix::io::close(number) };
-                std::mem::forget(open_inert());
+        let inert = inert.get_or_insert_with(open_inert).as_ref().ok();
+        // SAFETY: its owner cannot be used in a child.
+        unsafe {
+            if inert.is_none_or(|inert| libc::dup3(inert.as_raw_fd(), number, libc::O_CLOEXEC) < 0) {
+                rustix::io::close(number);
+                // In a full table the new file gets that number. One past a lowered limit is not given out.
+                std::mem::forget(inert.is_none().then(open_inert));
             }
-            Err(_) => {}
         }
     }
 }
 
 /// A thread with a table of its own has the same numbers for other files, which no child gets.
 fn entry_of(descriptor: &OwnedFd) -> Option<&'static AtomicU32> {
-    LISTED.get(descriptor.as_raw_fd() as usize).filter(|_| !standard_streams::has_own_table())
+    LISTED.0.get(descriptor.as_raw_fd() as usize).filter(|_| !standard_streams::has_own_table())
 }
 
 fn inode_of(descriptor: BorrowedFd) -> u32 {
@@ -180,6 +178,15 @@ mod tests {
             setrlimit(Resource::Nofile, Rlimit { current: Some(512), maximum: Some(512) }).unwrap();
             std::iter::from_fn(|| open().ok()).for_each(std::mem::forget);
             holds_in_child(|| numbers.into_iter().all(is_inert))
+        }));
+    }
+
+    #[test]
+    fn nor_does_one_whose_limit_has_been_lowered() {
+        assert!(holds_in_child(|| {
+            let high = Uninherited::open(|| rustix::io::fcntl_dupfd_cloexec(open()?, 600)).unwrap();
+            setrlimit(Resource::Nofile, Rlimit { current: Some(512), maximum: Some(512) }).unwrap();
+            holds_in_child(|| rustix::fs::fcntl_getfl(&high) == Err(Errno::BADF))
         }));
     }
 

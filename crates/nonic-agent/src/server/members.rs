@@ -145,7 +145,7 @@ impl Members {
         Ok(())
     }
 
-    /// Its pulse decides where it can: a forked child may hold its descriptors, and it may have closed its own.
+    /// Its pulse decides where it can: a bare `clone` may hold its descriptors, and it may have closed its own.
     pub fn has_gone(&self, process: ProcessId, is_connected: bool) -> bool {
         let Some(member) = self.present.get(&process) else { return false };
         match self.vitals(process).map(|vitals| &vitals.pulse).filter(|pulse| pulse.stops_by_itself()) {

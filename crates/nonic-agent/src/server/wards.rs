@@ -1,7 +1,7 @@
 //! Copies of the processes' iWARP sockets.
 //!
 //! A send completes once its bytes are in the socket. If the process then ended with anything unread,
-//! the kernel would reset the connection and drop them, and if it had forked, the child would keep the
+//! the kernel would reset the connection and drop them, and a child of a bare `clone` would keep the
 //! connection open. So the agent holds a copy, and closes it in good order when the process has gone.
 
 use std::collections::HashMap;

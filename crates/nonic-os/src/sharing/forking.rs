@@ -39,16 +39,7 @@ pub fn enlist(store: Weak<Store>) {
     stores.push(store);
 }
 
-pub fn install_handlers() {
-    // SAFETY: the child's handler makes only system calls until its memory is its own. Ours allocates as
-    // it prepares, so the first call has an allocator install its handlers before.
-    unsafe {
-        libc::free(std::hint::black_box(libc::malloc(1)));
-        libc::pthread_atfork(Some(prepare), Some(in_parent), Some(in_child));
-    }
-}
-
-extern "C" fn prepare() {
+pub extern "C" fn prepare() {
     let (stores, _no_cancel) = (exclude(), NoCancel::begin());
     let inheritances = stores.iter().filter_map(Weak::upgrade).map(|store| (store.inheritance(), store));
     let shared: Vec<_> = inheritances.filter(|(mappings, _)| !mappings.is_empty()).collect();
@@ -58,7 +49,7 @@ extern "C" fn prepare() {
     _ = FORK.try_with(|fork| fork.set(Some(Fork { shared, pipe, stores })));
 }
 
-extern "C" fn in_parent() {
+pub extern "C" fn in_parent() {
     let Ok(Some(mut fork)) = FORK.try_with(Cell::take) else { return };
     let _no_cancel = NoCancel::begin();
     if let Some((reading, writing)) = fork.pipe.take() {
@@ -68,7 +59,7 @@ extern "C" fn in_parent() {
     drop(fork);
 }
 
-extern "C" fn in_child() {
+pub extern "C" fn in_child() {
     let Ok(Some(mut fork)) = FORK.try_with(Cell::take) else { return };
     let _no_cancel = NoCancel::begin();
     for (mappings, store) in &fork.shared {

@@ -84,7 +84,7 @@ impl Node {
         self.arena.first()
     }
 
-    /// A forked child shares its parent's arena and descriptors, but has none of its threads. So
+    /// A forked child shares its parent's arena and event descriptors, but has none of its threads. So
     /// whatever it did with an inherited object would be done to the parent. A process that has closed
     /// the descriptors is refused in the same way.
     #[inline]

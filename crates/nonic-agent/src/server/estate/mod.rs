@@ -108,7 +108,7 @@ impl Estate {
         Ok(())
     }
 
-    /// The fabric has ended, though some forked child may still hold the keeper.
+    /// The fabric has ended, though a child of a bare `clone` may still hold the keeper.
     pub fn wind_up(&self) {
         self.vault.empty();
     }
