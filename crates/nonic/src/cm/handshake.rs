@@ -1,8 +1,8 @@
 //! Connecting, answering and disconnecting.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
-use nonic_agent::messages::{Refusal, Request};
+use nonic_agent::messages::{EndId, Refusal, Request};
 use nonic_os::Errno;
 use nonic_proto::cm::{Command, Ece, Offer, Phase, PrivateData, RejectReason, Rejection};
 use nonic_proto::fault::Call;
@@ -96,7 +96,7 @@ impl Id {
     pub fn establish(&self) -> Result<()> {
         let mut state = self.lock()?;
         require(state.managed.is_none(), "an ID that manages its QP establishes by itself")?;
-        self.end.command(&mut state, Command::Establish)?;
+        self.end.establish(&mut state)?;
         state.was_established = true;
         Ok(())
     }
@@ -138,7 +138,10 @@ impl Id {
                 state.stage = Stage::Orphaned;
                 Ok(())
             }
-            Err(Refusal::AgentLost) => Ok(()),
+            Err(Refusal::AgentLost) => {
+                end.free_qp(&state);
+                Ok(())
+            }
             outcome => Ok(outcome?),
         }
     }
@@ -164,7 +167,7 @@ impl End {
             Ok(None) => EventKind::ConnectResponse,
             Ok(Some(())) => {
                 // If this fails the connection has just ended, and the next event says so.
-                _ = self.command(state, Command::Establish);
+                _ = self.establish(state);
                 state.was_established = true;
                 EventKind::Established
             }
@@ -175,6 +178,16 @@ impl End {
                 EventKind::ConnectError(error.errno())
             }
         }
+    }
+
+    fn establish(&self, state: &mut State) -> std::result::Result<(), Refusal> {
+        let has_reply = matches!(self.id, EndId::Own(_)) && state.peer.is_some();
+        self.command(state, Command::Establish).inspect_err(|_| _ = has_reply.then(|| self.free_qp(state)))
+    }
+
+    /// The user has finished with the handshake, so the QP does not wait for the notice that it has failed.
+    fn free_qp(&self, state: &State) {
+        state.joined.iter().filter_map(Weak::upgrade).for_each(|qp| qp.end_handshake(self.id, || {}));
     }
 
     fn give_up(&self, state: &mut State) {

@@ -1,12 +1,17 @@
 //! What the connection manager guarantees about a QP: that a handshake is not broken, that
 //! ESTABLISHED comes first, that its number sits out the time-wait, and that it can be used again.
 
+use std::sync::Barrier;
+
 use crate::harness::Status::Flushed;
 use crate::harness::cm::*;
 use crate::harness::*;
 
+const RACES: usize = 100;
+
 on_every_link![
     a_managed_qp_cannot_be_moved_in_the_handshake,
+    established_frees_the_qp_though_the_peer_has_just_given_up,
     a_rejected_callers_flush_raises_its_event,
     a_qp_destroyed_while_connecting_keeps_its_number,
     a_qp_destroyed_while_closing_keeps_its_number_until_time_wait_ends,
@@ -17,6 +22,7 @@ on_every_link![
     a_users_own_qp_cannot_be_reset_or_failed_in_the_handshake,
     a_live_qp_can_be_tuned_at_any_time_and_moved_once_connected,
     a_failed_handshake_lets_go_of_the_qp,
+    so_does_an_establish_that_comes_too_late,
     completion_events_wait_for_established_or_establish,
     established_wins_the_race_with_the_first_message,
     data_before_the_last_word_can_establish_and_still_comes_second,
@@ -90,6 +96,42 @@ fn a_users_own_qp_cannot_be_reset_or_failed_in_the_handshake(bed: &Testbed) {
     ends.active.establish().unwrap();
     ends.a.move_to(State::Error);
     ends.a.assert_receives([(0, Flushed)]);
+}
+
+/// The caller's last word crosses the rejection, whose notice is then still on its way.
+fn established_frees_the_qp_though_the_peer_has_just_given_up(bed: &Testbed) {
+    let (near, listener) = (bed.member(), bed.member().listener(Rc));
+    for _ in 0..RACES {
+        let (active, passive) = (near.call(&listener), listener.answer());
+        active.id.await_event();
+        while_giving_up(passive.id, || {
+            expect_event!(active.id, Established);
+            active.qp.move_to(State::Error);
+        });
+    }
+}
+
+fn so_does_an_establish_that_comes_too_late(bed: &Testbed) {
+    let (near, listener) = (bed.member(), bed.member().listener(Rc));
+    for _ in 0..RACES {
+        let Unfinished { active, a, passive, .. } = Unfinished::new(&near, &listener);
+        while_giving_up(passive.id, || {
+            _ = active.establish();
+            a.move_to(State::Error);
+        });
+    }
+}
+
+fn while_giving_up(passive: CmId, work: impl FnOnce()) {
+    let start = Barrier::new(2);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            start.wait();
+            drop(passive);
+        });
+        start.wait();
+        work();
+    });
 }
 
 fn a_live_qp_can_be_tuned_at_any_time_and_moved_once_connected(bed: &Testbed) {
