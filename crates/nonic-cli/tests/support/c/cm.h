@@ -14,6 +14,14 @@ static inline const char *host(void)
 	return getenv("TEST_ADDRESS") ?: "127.0.0.1";
 }
 
+/* Puts the device on the network, at an address under 127.`block` that only this scenario has. */
+static inline void use_own_address(int block)
+{
+	char own[32];
+	snprintf(own, sizeof own, "127.%d.%d.%d", block, getpid() >> 8 & 0xff, getpid() & 0xff);
+	OK(setenv("NONIC_NET", own, true) || setenv("TEST_ADDRESS", own, true));
+}
+
 /* The port is in network order. The address lasts until the next call but one. */
 static inline struct sockaddr *address(const char *text, uint16_t port)
 {

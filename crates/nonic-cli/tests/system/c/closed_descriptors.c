@@ -8,12 +8,10 @@ enum { LINE = 800 };
 
 static void choose_link(int nth)
 {
-	char own[32];
-	snprintf(own, sizeof own, "127.209.%d.%d", getpid() >> 8 & 0xff, getpid() & 0xff);
 	OK(setenv("NONIC_LINK", (const char *[]){"ib", "roce", "iwarp"}[nth], true));
 	OK(setenv("NONIC_MPA", "p2p", true));
 	if (nth > 0)
-		OK(setenv("NONIC_NET", own, true) || setenv("TEST_ADDRESS", own, true));
+		use_own_address(209);
 }
 
 static void close_all_but(int line)

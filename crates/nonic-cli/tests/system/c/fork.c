@@ -198,10 +198,9 @@ static void *keep_calling(void *unused)
 /* One that did would hide its parent's death, or keep its port. */
 SCENARIOS(no_child_gets_a_socket_that_another_thread_is_opening_or_closing, 3)
 {
-	char own[32];
-	snprintf(own, sizeof own, "127.221.%d.%d", getpid() >> 8 & 0xff, getpid() & 0xff);
 	OK(setenv("NONIC_LINK", variant ? "iwarp" : "roce", true));
-	OK(variant != 1 && (setenv("NONIC_NET", own, true) || setenv("TEST_ADDRESS", own, true)));
+	if (variant != 1)
+		use_own_address(221);
 	int programs_own = count_live_sockets(), status;
 	pthread_t thread = start_thread(keep_calling, NULL);
 	for (int forks = 0; forks < 200 || calls_made < 100; forks++) {

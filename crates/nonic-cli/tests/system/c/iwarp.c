@@ -5,9 +5,8 @@
 /* Variant 0 stays on one host. In variant 1 the connections are TCP's, on an address of the scenario's own. */
 static void pick_network(int variant)
 {
-	char own[32];
-	snprintf(own, sizeof own, "127.220.%d.%d", getpid() >> 8 & 0xff, getpid() & 0xff);
-	OK(variant && (setenv("NONIC_NET", own, true) || setenv("TEST_ADDRESS", own, true)));
+	if (variant)
+		use_own_address(220);
 }
 
 static struct connection new_connection(void)
