@@ -1,10 +1,11 @@
 //! What a process knows of one connection manager ID, and how a phase bears on its QP.
 
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use nonic_agent::messages::{EndId, Path, Refusal, WirePath};
 use nonic_os::sync::{Mutex, MutexGuard};
-use nonic_proto::cm::{Command, Ece, Offer, Phase, PortSpace};
+use nonic_proto::cm::{Command, Ece, Event, Offer, Phase, PortSpace};
 use nonic_proto::iwarp::Ending;
 use nonic_proto::subnet::Passage;
 use nonic_proto::{AckTimeout, Psn, RetryCount, Transport};
@@ -73,6 +74,8 @@ pub struct State {
     pub was_established: bool,
     /// The user has read of the connection's end, or ended it in a way that raises no event.
     pub knows_end: bool,
+    /// When a disconnect arrived whose event is being kept back.
+    pub kept_disconnect: Option<Instant>,
     pub failure: Option<Explanation>,
     /// Why its stream has ended.
     pub ending: Option<Ending>,
@@ -110,6 +113,10 @@ impl End {
 
     pub fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock()
+    }
+
+    pub fn try_lock(&self) -> Option<MutexGuard<'_, State>> {
+        self.state.try_lock()
     }
 
     pub fn command(&self, state: &mut State, command: Command) -> std::result::Result<(), Refusal> {
@@ -184,6 +191,7 @@ impl State {
             reserved: None,
             was_established: false,
             knows_end: false,
+            kept_disconnect: None,
             failure: None,
             ending: None,
             injected: None,
@@ -202,8 +210,15 @@ impl State {
         })
     }
 
+    pub fn channel(&self) -> Option<&Channel> {
+        if let Outlet::Channel(channel, _) = &self.outlet { Some(channel) } else { None }
+    }
+
     /// Gives `news` back if the ID is to hear no more.
     pub fn tell(&mut self, end: &Arc<End>, news: News) -> Option<News> {
+        if self.kept_disconnect.take().is_some() {
+            self.tell(end, News::Connection(Event::Disconnected));
+        }
         match &mut self.outlet {
             Outlet::Unclaimed(waiting) => waiting.push(news),
             Outlet::Channel(channel, cookie) => {

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use nonic_agent::messages::{EndId, Path};
 use nonic_os::Errno;
@@ -115,10 +116,10 @@ impl Node {
             let qp = end.lock().joined.as_ref().and_then(Weak::upgrade);
             qp.iter().for_each(|qp| drop(qp.lock_caught_up()));
         }
-        end.enter(&mut end.lock(), phase, |state| {
-            _ = event
-                .filter(|_| state.stage != Stage::Orphaned)
-                .map(|event| state.tell(&end, News::Connection(event)))
+        end.enter(&mut end.lock(), phase, |state| match event.filter(|_| state.stage != Stage::Orphaned) {
+            Some(Event::Disconnected) => state.tell_disconnect(&end, Instant::now()),
+            Some(event) => _ = state.tell(&end, News::Connection(event)),
+            None => {}
         });
     }
 

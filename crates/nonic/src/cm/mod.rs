@@ -2,6 +2,7 @@
 //! this side applies its phases to the QP and turns its news into events.
 
 mod addressing;
+mod disconnects;
 mod end;
 mod ends;
 mod event;

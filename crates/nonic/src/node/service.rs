@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use nonic_agent::messages::EndId;
 use nonic_os::sync::Mutex;
 
 use super::Node;
@@ -27,12 +28,14 @@ pub struct Service {
 enum Sleeper {
     Qp(Weak<QpCore>),
     Cq(Weak<CqCore>),
+    End(EndId),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum SleeperId {
     Qp(QpSerial),
     Cq { address: usize },
+    End(EndId),
 }
 
 impl Node {
@@ -99,6 +102,7 @@ impl Node {
             match sleeper {
                 Sleeper::Qp(qp) => qp.upgrade().iter().for_each(|qp| qp.drive(QpLink::catch_up)),
                 Sleeper::Cq(cq) => cq.upgrade().iter().for_each(|cq| cq.announce_if_due(now)),
+                Sleeper::End(id) => self.review_kept_disconnect(id),
             }
         }
     }
@@ -119,6 +123,10 @@ impl Node {
 
     pub fn set_cq_alarm(&self, cq: &Weak<CqCore>, due: Instant) {
         self.wake_at(due, SleeperId::Cq { address: cq.as_ptr().addr() }, Sleeper::Cq(cq.clone()));
+    }
+
+    pub fn set_end_alarm(&self, id: EndId, due: Instant) {
+        self.wake_at(due, SleeperId::End(id), Sleeper::End(id));
     }
 
     fn wake_at(&self, due: Instant, id: SleeperId, sleeper: Sleeper) {

@@ -330,6 +330,15 @@ impl CqCore {
         self.len.load(Ordering::Relaxed) == 0
     }
 
+    /// Thousands of QPs may ask of one long queue, and a program that polls keeps its queue short.
+    pub fn has_success_near_front(&self, qpn: Qpn) -> bool {
+        const NEAR: usize = 256;
+        let queue = self.queue.lock();
+        (0..NEAR)
+            .map_while(|place| queue.entries.get(place))
+            .any(|entry| entry.completion.qpn == qpn && entry.completion.status == Status::Success)
+    }
+
     #[inline(never)]
     fn poll_wire(&self, is_spinning: bool) {
         let node = self.poller.node();

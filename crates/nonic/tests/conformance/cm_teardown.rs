@@ -2,6 +2,7 @@
 
 use std::sync::Barrier;
 use std::thread;
+use std::time::{Duration, Instant};
 
 use crate::harness::Status::Flushed;
 use crate::harness::cm::*;
@@ -13,6 +14,8 @@ on_every_link![
     a_peer_that_leaves_the_fabric_disconnects,
     a_connection_outlives_its_qp_and_its_listener,
     what_was_sent_before_a_disconnect_is_received,
+    a_disconnect_waits_for_a_polling_program_to_take_what_came_before_it,
+    a_disconnect_waits_for_nothing_else,
     a_request_that_is_dropped_is_rejected,
     a_listener_that_is_destroyed_rejects_its_unread_requests,
     a_caller_that_gives_up_before_the_answer_is_seen_to,
@@ -25,6 +28,8 @@ on_every_link![
     disconnecting_flushes_the_callers_qp_and_not_the_peers,
     a_disconnect_overtakes_no_message,
 ];
+
+const DISCONNECT_GRACE: Duration = Duration::from_millis(250);
 
 /// A connection, once with each end first.
 fn each_way(bed: &Testbed) -> [(End, End); 2] {
@@ -139,6 +144,57 @@ fn a_disconnect_overtakes_no_message(bed: &Testbed) {
         expect_event!(survivor.id, Disconnected);
         target.assert_gained(0, &source.bytes());
     }
+}
+
+/// The leaver's message, or else its ACK, leaves the survivor a completion. Gives when it then disconnected.
+fn leave_a_completion(leaver: &End, survivor: &End, is_send: bool) -> Instant {
+    leaver.qp.assert_reaches(&survivor.qp);
+    if is_send {
+        leaver.qp.receive(1, []);
+        survivor.qp.post(send([]).id(1));
+        leaver.qp.assert_receives([(1, Status::Success)]);
+    } else {
+        survivor.qp.receive(1, []);
+        leaver.qp.run(send([]));
+    }
+    let began = Instant::now();
+    leaver.id.disconnect().unwrap();
+    began
+}
+
+/// Such a program may lose its core between an empty poll and its look at the channel.
+fn a_disconnect_waits_for_a_polling_program_to_take_what_came_before_it(bed: &Testbed) {
+    for is_send in [false, true] {
+        let (leaver, survivor) = bed.connection();
+        survivor.id.stop_blocking();
+        let began = leave_a_completion(&leaver, &survivor, is_send);
+        expect_event!(survivor.id, Disconnected);
+        assert!(began.elapsed() >= DISCONNECT_GRACE, "{:?}", began.elapsed());
+        let cq = if is_send { survivor.qp.send_cq() } else { survivor.qp.receive_cq() };
+        assert_eq!(poll(cq).map(|done| (done.id, done.status)), Some((1, Status::Success)));
+        pause();
+        assert!(!survivor.id.has_event());
+    }
+}
+
+/// Not for a program that blocks, nor once it has polled, nor for the receive that iWARP flushes.
+fn a_disconnect_waits_for_nothing_else(bed: &Testbed) {
+    let is_prompt = |polls: bool| {
+        let (leaver, survivor) = bed.connection();
+        if polls {
+            survivor.id.stop_blocking();
+        }
+        let began = leave_a_completion(&leaver, &survivor, true);
+        survivor.qp.receive(2, []);
+        if polls {
+            pause();
+            survivor.qp.assert_sends([(1, Status::Success)]);
+        }
+        expect_event!(survivor.id, Disconnected);
+        began.elapsed() < DISCONNECT_GRACE
+    };
+    // A busy machine can delay any one try, but the wait would delay them all.
+    assert_eq!([false, true].map(|polls| (0..50).any(|_| is_prompt(polls))), [true; 2]);
 }
 
 fn a_request_that_is_dropped_is_rejected(bed: &Testbed) {

@@ -131,6 +131,10 @@ impl CmId {
         pending.open()
     }
 
+    pub fn stop_blocking(&self) {
+        rustix::io::ioctl_fionbio(self.channel.events(), true).unwrap();
+    }
+
     pub fn has_event(&self) -> bool {
         is_readable(self.channel.events())
     }
