@@ -24,10 +24,13 @@ pub struct NoFork(());
 impl NoFork {
     pub fn begin() -> Self {
         GUARDS.fetch_add(1, SeqCst);
-        let is_held_up = || FORKS.load(SeqCst) != 0 && !IS_OVERDUE.load(SeqCst);
-        if (0..MOST_NAPS).take_while(|_| is_held_up()).inspect(|_| nap()).count() == MOST_NAPS {
-            IS_OVERDUE.store(true, SeqCst);
+        for _ in 0..MOST_NAPS {
+            if FORKS.load(SeqCst) == 0 || IS_OVERDUE.load(SeqCst) {
+                return Self(());
+            }
+            nap();
         }
+        IS_OVERDUE.store(true, SeqCst);
         Self(())
     }
 }

@@ -10,8 +10,6 @@ use rustix::net::{
     SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
 
-use crate::no_fork::NoFork;
-use crate::standard_streams;
 use crate::uninherited::Uninherited;
 
 /// The longest message.
@@ -50,12 +48,12 @@ impl Socket {
 
     /// Two connected sockets. The first does not block.
     pub fn pair() -> Result<(Self, Self), Errno> {
-        let no_fork = NoFork::begin();
-        let (near, far) = standard_streams::avoid(|| {
-            net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
-        })?;
-        rustix::io::ioctl_fionbio(&near, true)?;
-        Ok((Self(Uninherited::list(near, &no_fork)), Self(Uninherited::list(far, &no_fork))))
+        Uninherited::open_with(|list| {
+            let (near, far) =
+                net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+            rustix::io::ioctl_fionbio(&near, true)?;
+            Ok((Self(list(near)), Self(list(far))))
+        })
     }
 
     pub fn is_same_user(&self) -> bool {
@@ -132,15 +130,14 @@ fn receive(socket: BorrowedFd, flags: RecvFlags) -> Result<Message, Errno> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let (pieces, flags) = (&mut [IoSliceMut::new(&mut message)], flags | RecvFlags::CMSG_CLOEXEC);
-    let no_fork = NoFork::begin();
-    let received =
-        standard_streams::avoid(|| retry_on_intr(|| net::recvmsg(socket, pieces, &mut control, flags)))?;
-    let descriptor = control.drain().find_map(|message| match message {
-        RecvAncillaryMessage::ScmRights(mut descriptors) => {
-            descriptors.next().map(|descriptor| Uninherited::list(descriptor, &no_fork))
-        }
-        _ => None,
-    });
+    let (received, descriptor) = Uninherited::open_with(|list| {
+        let received = retry_on_intr(|| net::recvmsg(socket, pieces, &mut control, flags))?;
+        let descriptor = control.drain().find_map(|message| match message {
+            RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next().map(list),
+            _ => None,
+        });
+        Ok((received, descriptor))
+    })?;
     if received.flags.contains(ReturnFlags::TRUNC) { Err(Errno::MSGSIZE) } else { Ok((message, descriptor)) }
 }
 

@@ -6,6 +6,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
 
 use crate::fork::PerProcess;
 use crate::sync::Mutex;
@@ -82,10 +83,13 @@ fn is_any_closed() -> bool {
     polled.iter().any(|stream| stream.revents().contains(PollFlags::NVAL))
 }
 
-/// Reading or writing a plug gives EBADF, as if its number were still closed.
+/// Reading or writing it gives EBADF, as if its number were closed.
+pub(crate) fn open_inert() -> Result<OwnedFd, Errno> {
+    rustix::fs::open(c"/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+}
+
 fn plug_next() -> Option<OwnedFd> {
-    let plug = rustix::fs::open(c"/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?;
-    STREAMS.contains(&plug.as_raw_fd()).then_some(plug)
+    open_inert().ok().filter(|plug| STREAMS.contains(&plug.as_raw_fd()))
 }
 
 /// The program may have put a file of its own there meanwhile.

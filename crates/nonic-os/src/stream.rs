@@ -13,9 +13,7 @@ use rustix::net::{
     SocketType, sockopt,
 };
 
-use crate::no_fork::NoFork;
 use crate::span::Span;
-use crate::standard_streams;
 use crate::uninherited::Uninherited;
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
@@ -41,9 +39,9 @@ impl Listener {
     }
 
     pub fn accept(&self) -> Result<(Stream, Name), Errno> {
-        let no_fork = NoFork::begin();
-        let (socket, from) = standard_streams::avoid(|| net::acceptfrom_with(&self.0, FLAGS))?;
-        let socket = Uninherited::list(socket, &no_fork);
+        let (socket, from) = Uninherited::open_with(|list| {
+            net::acceptfrom_with(&self.0, FLAGS).map(|(socket, from)| (list(socket), from))
+        })?;
         let from = from.ok_or(Errno::CONNABORTED)?;
         let name = SocketAddr::try_from(from.clone()).map(Name::Tcp).or_else(|_| {
             let from = SocketAddrUnix::try_from(from)?;

@@ -8,11 +8,10 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 
-use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
 use crate::no_fork::NoFork;
-use crate::standard_streams;
+use crate::standard_streams::{self, open_inert};
 
 /// By descriptor, the low half of its file's inode number, or zero. Higher descriptors are inherited.
 static LISTED: OwnPages<[AtomicU32; 1 << 20]> = OwnPages([const { AtomicU32::new(0) }; _]);
@@ -32,16 +31,20 @@ pub struct Uninherited {
 impl Uninherited {
     /// `open` must be brief.
     pub fn open(open: impl FnOnce() -> Result<OwnedFd, Errno>) -> Result<Self, Errno> {
-        let no_fork = NoFork::begin();
-        standard_streams::avoid(open).map(|descriptor| Self::list(descriptor, &no_fork))
+        Self::open_with(|list| open().map(list))
+    }
+
+    /// For a call that gives more than one descriptor, or more than a descriptor. It passes each to `list`.
+    pub(crate) fn open_with<T>(open: impl FnOnce(fn(OwnedFd) -> Self) -> T) -> T {
+        let _no_fork = NoFork::begin();
+        standard_streams::avoid(|| open(Self::list))
     }
 
     pub fn copy_of(original: impl AsFd) -> Result<Self, Errno> {
         Self::open(|| rustix::io::fcntl_dupfd_cloexec(original, 0))
     }
 
-    /// The guard is older than the descriptor.
-    pub(crate) fn list(descriptor: OwnedFd, _: &NoFork) -> Self {
+    fn list(descriptor: OwnedFd) -> Self {
         let inode = inode_of(descriptor.as_fd());
         if let Some(entry) = entry_of(&descriptor) {
             END.fetch_max(descriptor.as_raw_fd() as usize + 1, AcqRel);
@@ -86,8 +89,7 @@ impl Drop for Uninherited {
 }
 
 pub(crate) extern "C" fn replace_all() {
-    let (mut inert, open_inert) =
-        (None, || rustix::fs::open(c"/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()));
+    let mut inert = None;
     for (number, entry) in (0..).zip(&LISTED.0[..END.swap(0, AcqRel)]) {
         // SAFETY: it is only looked at, to see that the program has not given its number to another file.
         let (descriptor, inode) = (unsafe { BorrowedFd::borrow_raw(number) }, entry.swap(0, AcqRel));
@@ -121,6 +123,7 @@ mod tests {
     use std::time::Duration;
 
     use rustix::event::{EventfdFlags, eventfd};
+    use rustix::fs::OFlags;
     use rustix::process::{Resource, Rlimit, setrlimit};
 
     use super::*;

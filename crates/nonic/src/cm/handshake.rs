@@ -182,7 +182,11 @@ impl End {
 
     fn establish(&self, state: &mut State) -> std::result::Result<(), Refusal> {
         let has_reply = matches!(self.id, EndId::Own(_)) && state.peer.is_some();
-        self.command(state, Command::Establish).inspect_err(|_| _ = has_reply.then(|| self.free_qp(state)))
+        let outcome = self.command(state, Command::Establish);
+        if outcome.is_err() && has_reply {
+            self.free_qp(state);
+        }
+        outcome
     }
 
     /// The user has finished with the handshake, so the QP does not wait for the notice that it has failed.
