@@ -27,6 +27,7 @@ on_every_link![
     not_on_iwarp:
     disconnecting_flushes_the_callers_qp_and_not_the_peers,
     a_disconnect_overtakes_no_message,
+    no_later_event_overtakes_a_disconnect_that_waits,
 ];
 
 const DISCONNECT_GRACE: Duration = Duration::from_millis(250);
@@ -195,6 +196,21 @@ fn a_disconnect_waits_for_nothing_else(bed: &Testbed) {
     };
     // A busy machine can delay any one try, but the wait would delay them all.
     assert_eq!([false, true].map(|polls| (0..50).any(|_| is_prompt(polls))), [true; 2]);
+}
+
+fn no_later_event_overtakes_a_disconnect_that_waits(bed: &Testbed) {
+    let (near, listener) = (bed.member(), bed.member().listener(Rc));
+    let [(leaver, survivor), (next_leaver, witness)] = [(); 2].map(|()| near.connection(&listener));
+    survivor.id.stop_blocking();
+    leave_a_completion(&leaver, &survivor, false);
+    // The news of the two comes in order.
+    next_leaver.id.disconnect().unwrap();
+    expect_event!(witness.id, Disconnected);
+    survivor.id.post(1, 0, 0).unwrap();
+    expect_event!(survivor.id, Disconnected);
+    expect_event!(survivor.id, Posted { .. });
+    thread::sleep(DISCONNECT_GRACE);
+    assert!(!survivor.id.has_event());
 }
 
 fn a_request_that_is_dropped_is_rejected(bed: &Testbed) {
