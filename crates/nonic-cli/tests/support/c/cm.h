@@ -14,11 +14,18 @@ static inline const char *host(void)
 	return getenv("TEST_ADDRESS") ?: "127.0.0.1";
 }
 
-/* Puts the device on the network, at an address under 127.`block` that only this scenario has. */
+/* An address under 127.`block` that only the leader's scenario has. It lasts until the next call. */
+static inline const char *own_address(int block, pid_t leader)
+{
+	static char text[32];
+	snprintf(text, sizeof text, "127.%d.%d.%d", block, leader >> 8 & 0xff, leader & 0xff);
+	return text;
+}
+
+/* Puts the device on the network, at such an address. */
 static inline void use_own_address(int block)
 {
-	char own[32];
-	snprintf(own, sizeof own, "127.%d.%d.%d", block, getpid() >> 8 & 0xff, getpid() & 0xff);
+	const char *own = own_address(block, getpid());
 	OK(setenv("NONIC_NET", own, true) || setenv("TEST_ADDRESS", own, true));
 }
 

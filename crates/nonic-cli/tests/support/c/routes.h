@@ -13,8 +13,7 @@ static const struct route {
 /* A host is a loopback address, which is the scenario's own. */
 static inline void move_to_host(int host, pid_t leader)
 {
-	char address[32];
-	snprintf(address, sizeof address, "127.%d.%d.%d", 230 + host, leader >> 8 & 0xff, leader & 0xff);
+	const char *address = own_address(230 + host, leader);
 	OK(setenv("NONIC_NET", address, true));
 	if (host == 0)
 		OK(setenv("TEST_ADDRESS", address, true));

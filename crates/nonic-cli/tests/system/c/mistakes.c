@@ -31,8 +31,7 @@ static void split(enum ibv_qp_type type)
 {
 	pid_t leader = getpid();
 	fork_server();
-	char host[32];
-	snprintf(host, sizeof host, "127.%d.%d.%d", 220 + is_server, leader >> 8 & 0xff, leader & 0xff);
+	const char *host = own_address(220 + is_server, leader);
 	is_on_wire = atoi(arguments[2]);
 	if (is_on_wire) {
 		OK(setenv("NONIC_NET", host, true));

@@ -140,12 +140,10 @@ static inline bool is_at_end(int socket)
 /* The peer is on another host if `is_apart`, and calls `host()`. Call it before the first socket. */
 static inline struct peer spawn_caller(bool is_apart, void (*play)(int line))
 {
-	char hosts[2][32];
-	for (int nth = 0; nth < 2; nth++)
-		snprintf(hosts[nth], sizeof hosts[nth], "127.%d.%d.%d", 220 + nth, getpid() >> 8 & 0xff, getpid() & 0xff);
-	OK(is_apart && (setenv("TEST_ADDRESS", hosts[0], true) || setenv("NONIC_NET", hosts[1], true)));
+	OK(is_apart && setenv("TEST_ADDRESS", own_address(220, getpid()), true));
+	OK(is_apart && setenv("NONIC_NET", own_address(221, getpid()), true));
 	struct peer peer = spawn(play);
-	OK(is_apart && setenv("NONIC_NET", hosts[0], true));
+	OK(is_apart && setenv("NONIC_NET", own_address(220, getpid()), true));
 	return peer;
 }
 

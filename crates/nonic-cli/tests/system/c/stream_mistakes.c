@@ -109,8 +109,7 @@ SCENARIOS(rejected, 2)
 /* Each scenario has loopback addresses of its own. */
 static struct sockaddr *place(int host)
 {
-	char text[32];
-	snprintf(text, sizeof text, "127.%d.%d.%d", 224 + host, getpid() >> 8 & 0xff, getpid() & 0xff);
+	const char *text = own_address(224 + host, getpid());
 	FACT("host%d", "%s", host, text);
 	if (host == 0)
 		OK(setenv("NONIC_NET", text, true));

@@ -11,10 +11,8 @@ static pid_t leader;
 /* Each scenario has loopback addresses of its own. */
 static const char *address_of_host(int host)
 {
-	static char text[32];
 	leader = leader ?: getpid();
-	snprintf(text, sizeof text, "127.%d.%d.%d", 210 + host, leader >> 8 & 0xff, leader & 0xff);
-	return text;
+	return own_address(210 + host, leader);
 }
 
 static void move_in(int host)
