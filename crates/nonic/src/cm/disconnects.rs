@@ -22,7 +22,7 @@ impl State {
     /// Announces a disconnect that arrived at `arrival`, or keeps it back until a later look.
     pub(super) fn tell_disconnect(&mut self, end: &Arc<End>, arrival: Instant) {
         let waited = arrival.elapsed();
-        if waited < GRACE && self.would_overtake_completions() {
+        if waited < GRACE && !self.is_leaving && self.would_overtake_completions() {
             self.kept_disconnect = Some(arrival);
             end.node.set_end_alarm(end.id, arrival + (2 * waited + SHORTEST_PAUSE).min(GRACE));
         } else {
@@ -30,7 +30,7 @@ impl State {
         }
     }
 
-    /// A program that blocks on its channel may poll only after the event, and is not kept waiting.
+    /// Nobody takes turns between a CQ and a blocking channel.
     fn would_overtake_completions(&self) -> bool {
         let Some(qp) = self.joined.as_ref().and_then(Weak::upgrade) else { return false };
         [&qp.send_cq, &qp.receive_cq].iter().any(|cq| cq.has_success_near_front(qp.qpn))

@@ -74,6 +74,8 @@ pub struct State {
     pub was_established: bool,
     /// The user has read of the connection's end, or ended it in a way that raises no event.
     pub knows_end: bool,
+    /// The user has asked for the connection's end.
+    pub is_leaving: bool,
     /// When a disconnect arrived whose event is being kept back.
     pub kept_disconnect: Option<Instant>,
     pub failure: Option<Explanation>,
@@ -191,6 +193,7 @@ impl State {
             reserved: None,
             was_established: false,
             knows_end: false,
+            is_leaving: false,
             kept_disconnect: None,
             failure: None,
             ending: None,
@@ -217,8 +220,12 @@ impl State {
     /// Gives `news` back if the ID is to hear no more.
     pub fn tell(&mut self, end: &Arc<End>, news: News) -> Option<News> {
         if self.kept_disconnect.take().is_some() {
-            self.tell(end, News::Connection(Event::Disconnected));
+            self.deliver(end, News::Connection(Event::Disconnected));
         }
+        self.deliver(end, news)
+    }
+
+    fn deliver(&mut self, end: &Arc<End>, news: News) -> Option<News> {
         match &mut self.outlet {
             Outlet::Unclaimed(waiting) => waiting.push(news),
             Outlet::Channel(channel, cookie) => {
@@ -231,7 +238,7 @@ impl State {
 
     pub fn direct_events(&mut self, end: &Arc<End>, channel: &Arc<Channel>, cookie: Cookie) {
         for news in self.take_unread(end, Outlet::Channel(channel.clone(), cookie)) {
-            self.tell(end, news);
+            self.deliver(end, news);
         }
     }
 

@@ -111,6 +111,7 @@ impl Node {
 
     pub fn take_change(&self, id: EndId, phase: Phase, event: Option<Event>) {
         let Some(end) = self.ends.find(id) else { return };
+        let event = event.map(|event| end.lock().as_user_sees(event));
         if matches!(event, Some(Event::Disconnected)) && self.iwarp.is_none() {
             // The news came by way of the agent, and must not overtake what the peer sent before it.
             let qp = end.lock().joined.as_ref().and_then(Weak::upgrade);

@@ -204,7 +204,7 @@ impl Pending {
 }
 
 fn open_connection_event(end: &End, state: &mut State, event: cm::Event) -> (EventKind, Option<Parameters>) {
-    match event {
+    match state.as_user_sees(event) {
         cm::Event::Replied(offer) => {
             let service = DatagramService {
                 vector: state.vector(&end.node.layout()),
@@ -219,8 +219,6 @@ fn open_connection_event(end: &End, state: &mut State, event: cm::Event) -> (Eve
             };
             (kind, state.peer_parameters(PrivateData::Reply))
         }
-        // The passive end gave up just as this end's user was being told that all was well.
-        cm::Event::Rejected(_) if state.was_established => (EventKind::Disconnected, None),
         cm::Event::Rejected(rejection) => {
             end.explain_rejection(state, &rejection);
             let private_data = state.padded(&rejection.private_data, PrivateData::Reject);
@@ -247,6 +245,14 @@ fn open_connection_event(end: &End, state: &mut State, event: cm::Event) -> (Eve
 }
 
 impl State {
+    pub(super) fn as_user_sees(&self, event: cm::Event) -> cm::Event {
+        match event {
+            // The passive end gave up just as this end's user was being told that all was well.
+            cm::Event::Rejected(_) if self.was_established => cm::Event::Disconnected,
+            other => other,
+        }
+    }
+
     pub(super) fn learn_peer(&mut self, offer: Offer) {
         (self.responder_resources, self.initiator_depth) = (offer.initiator_depth, offer.responder_resources);
         self.peer = Some(offer);

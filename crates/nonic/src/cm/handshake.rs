@@ -130,6 +130,7 @@ impl Id {
         state.joined.iter().chain(&state.managed).for_each(|qp| end.fail_qp(qp));
         require(state.transport.is_connected(), "a datagram ID has no connection")?;
         require(state.phase.is_some(), "the ID has no connection")?;
+        state.is_leaving = true;
         match end.command(&mut state, Command::Disconnect) {
             Err(Refusal::AgentLost) if state.phase == Some(Phase::Open) => {
                 end.enter(&mut state, Phase::Closed, |state| {

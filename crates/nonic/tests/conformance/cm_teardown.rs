@@ -16,6 +16,7 @@ on_every_link![
     what_was_sent_before_a_disconnect_is_received,
     a_disconnect_waits_for_a_polling_program_to_take_what_came_before_it,
     a_disconnect_waits_for_nothing_else,
+    a_disconnect_that_waits_keeps_its_place_on_a_new_channel,
     a_request_that_is_dropped_is_rejected,
     a_listener_that_is_destroyed_rejects_its_unread_requests,
     a_caller_that_gives_up_before_the_answer_is_seen_to,
@@ -167,7 +168,7 @@ fn leave_a_completion(leaver: &End, survivor: &End, is_send: bool) -> Instant {
 fn a_disconnect_waits_for_a_polling_program_to_take_what_came_before_it(bed: &Testbed) {
     for is_send in [false, true] {
         let (leaver, survivor) = bed.connection();
-        survivor.id.stop_blocking();
+        survivor.id.set_blocking(false);
         let began = leave_a_completion(&leaver, &survivor, is_send);
         expect_event!(survivor.id, Disconnected);
         assert!(began.elapsed() >= DISCONNECT_GRACE, "{:?}", began.elapsed());
@@ -178,30 +179,41 @@ fn a_disconnect_waits_for_a_polling_program_to_take_what_came_before_it(bed: &Te
     }
 }
 
-/// Not for a program that blocks, nor once it has polled, nor for the receive that iWARP flushes.
+/// Nor for the receive that iWARP flushes.
 fn a_disconnect_waits_for_nothing_else(bed: &Testbed) {
-    let is_prompt = |polls: bool| {
+    let blocks: fn(&End) = |survivor| survivor.id.set_blocking(true);
+    let has_polled: fn(&End) = |survivor| survivor.qp.assert_sends([(1, Status::Success)]);
+    let leaves_too: fn(&End) = |survivor| survivor.id.disconnect().unwrap();
+    let is_prompt = |act: fn(&End)| {
         let (leaver, survivor) = bed.connection();
-        if polls {
-            survivor.id.stop_blocking();
-        }
+        survivor.id.set_blocking(false);
         let began = leave_a_completion(&leaver, &survivor, true);
         survivor.qp.receive(2, []);
-        if polls {
-            pause();
-            survivor.qp.assert_sends([(1, Status::Success)]);
-        }
+        pause();
+        act(&survivor);
         expect_event!(survivor.id, Disconnected);
         began.elapsed() < DISCONNECT_GRACE
     };
     // A busy machine can delay any one try, but the wait would delay them all.
-    assert_eq!([false, true].map(|polls| (0..50).any(|_| is_prompt(polls))), [true; 2]);
+    assert_eq!([blocks, has_polled, leaves_too].map(|act| (0..50).any(|_| is_prompt(act))), [true; 3]);
+}
+
+fn a_disconnect_that_waits_keeps_its_place_on_a_new_channel(bed: &Testbed) {
+    let (leaver, mut survivor) = bed.connection();
+    survivor.id.set_blocking(false);
+    survivor.id.post(1, 0, 0).unwrap();
+    leave_a_completion(&leaver, &survivor, false);
+    pause();
+    survivor.id.channel = Channel::new().unwrap();
+    survivor.id.migrate(&survivor.id.channel, survivor.id.cookie).unwrap();
+    expect_event!(survivor.id, Posted { .. });
+    expect_event!(survivor.id, Disconnected);
 }
 
 fn no_later_event_overtakes_a_disconnect_that_waits(bed: &Testbed) {
     let (near, listener) = (bed.member(), bed.member().listener(Rc));
     let [(leaver, survivor), (next_leaver, witness)] = [(); 2].map(|()| near.connection(&listener));
-    survivor.id.stop_blocking();
+    survivor.id.set_blocking(false);
     leave_a_completion(&leaver, &survivor, false);
     // The news of the two comes in order.
     next_leaver.id.disconnect().unwrap();

@@ -131,8 +131,8 @@ impl CmId {
         pending.open()
     }
 
-    pub fn stop_blocking(&self) {
-        rustix::io::ioctl_fionbio(self.channel.events(), true).unwrap();
+    pub fn set_blocking(&self, blocks: bool) {
+        rustix::io::ioctl_fionbio(self.channel.events(), !blocks).unwrap();
     }
 
     pub fn has_event(&self) -> bool {
