@@ -1,5 +1,7 @@
 //! Endpoints, service points and premature completions.
 
+use nonic::raw::{Change, State};
+
 use crate::support::*;
 
 fn carrying(private_data: &[u8]) -> Parameters {
@@ -140,6 +142,17 @@ fn a_failed_request_breaks_the_connection_even_if_it_was_suppressed() {
     active.try_post(nowhere, SendFlags::empty(), 3).unwrap();
     assert_eq!(completion(&active.sends), (3, Status::LocalLength));
     assert_eq!(active.change(), ConnectionChange::Broken);
+}
+
+/// The peer's answer to a fault can be routed before the fault's own event. Here that event never comes.
+#[test]
+fn a_disconnect_does_not_hide_a_fault_that_came_before_it() {
+    let host = Host::new();
+    let (active, passive) = host.pair();
+    passive.endpoint.qp().modify(&Change::to(State::Error)).unwrap();
+    active.endpoint.disconnect(Manner::Graceful).unwrap();
+    assert_eq!(passive.change(), ConnectionChange::Broken);
+    assert!(passive.endpoint.status().unwrap().has_failed);
 }
 
 #[test]

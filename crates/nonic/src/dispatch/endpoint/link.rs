@@ -180,12 +180,20 @@ impl<C: Consumer> EndpointCore<C> {
             | EventKind::ConnectError(errno)
             | EventKind::Unreachable(errno) => unreachable(errno),
             EventKind::Rejected(reason) => Some(ConnectionChange::Rejected { reason, private_data }),
-            EventKind::Disconnected if id.ending_errno().is_some() => Some(ConnectionChange::Broken),
+            EventKind::Disconnected if self.has_broken(id) => Some(ConnectionChange::Broken),
             EventKind::Disconnected => Some(ConnectionChange::Disconnected),
             EventKind::DeviceRemoval => Some(ConnectionChange::Broken),
             _ => None,
         };
         ending.into_iter().for_each(|change| self.end(&mut link, change));
+    }
+
+    /// The peer's disconnect may answer a fault here whose event is still unread. Only on iWARP does it flush the QP.
+    fn has_broken(&self, id: &Id) -> bool {
+        match id.ending() {
+            Some(_) => id.ending_errno().is_some(),
+            None => self.qp.query().is_ok_and(|attributes| attributes.state == State::Error),
+        }
     }
 
     pub(in crate::dispatch) fn take_fault(&self) {
