@@ -46,7 +46,7 @@ static void open_door(void)
 	OK(bind(door, (struct sockaddr *)&name, sizeof name) || listen(door, 64));
 }
 
-static struct sockaddr_in own_address(void)
+static struct sockaddr_in worker_address(void)
 {
 	struct sockaddr_in address = {AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
 	inet_pton(AF_INET, getenv("NONIC_NET") ?: "", &address.sin_addr);

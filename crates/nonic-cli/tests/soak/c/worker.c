@@ -179,9 +179,9 @@ int main(int count, char **given)
 
 	open_device();
 	open_door();
-	desks[CALLER].address = own_address();
+	desks[CALLER].address = worker_address();
 	for (struct desk *desk = &desks[ANSWERER]; desk <= &desks[LAST_ANSWERER]; desk++) {
-		desk->address = own_address();
+		desk->address = worker_address();
 		start_listening(desk);
 		start_thread(keep_answering, desk);
 	}
