@@ -33,8 +33,10 @@ impl State {
     /// Nobody takes turns between a CQ and a blocking channel.
     fn would_overtake_completions(&self) -> bool {
         let Some(qp) = self.joined.as_ref().and_then(Weak::upgrade) else { return false };
-        [&qp.send_cq, &qp.receive_cq].iter().any(|cq| cq.has_success_near_front(qp.qpn))
-            && self.channel().is_some_and(|channel| !channel.events().is_blocking())
+        let has_one_cq = Arc::ptr_eq(&qp.send_cq, &qp.receive_cq);
+        self.channel().is_some_and(|channel| !channel.events().is_blocking())
+            && (qp.send_cq.has_success_near_front(qp.qpn)
+                || !has_one_cq && qp.receive_cq.has_success_near_front(qp.qpn))
     }
 }
 

@@ -192,23 +192,27 @@ impl<C: Consumer> EndpointCore<C> {
     fn has_broken(&self, id: &Id) -> bool {
         match id.ending() {
             Some(_) => id.ending_errno().is_some(),
-            None => self.qp.query().is_ok_and(|attributes| attributes.state == State::Error),
+            None => self.is_past_recovery(),
         }
     }
 
     pub(in crate::dispatch) fn take_fault(&self) {
         let mut link = self.lock_with_stream_ended();
-        let is_broken = match self.qp.query().map(|attributes| attributes.state) {
+        if self.is_past_recovery() && !matches!(link.phase, Phase::Unconnected | Phase::Disconnected) {
+            self.end(&mut link, ConnectionChange::Broken);
+        }
+    }
+
+    /// Tries to restart a UD QP that has stopped.
+    fn is_past_recovery(&self) -> bool {
+        match self.qp.query().map(|attributes| attributes.state) {
             // One failed datagram says nothing about the next.
             Ok(State::Sqe) if self.qp.options().transport == Transport::Ud => {
                 self.qp.modify(&Change::to(State::Rts)).is_err()
             }
             Ok(State::Sqe | State::Error) => true,
-            // The fault was of an earlier connection.
+            // Any fault was of an earlier connection.
             _ => false,
-        };
-        if is_broken && !matches!(link.phase, Phase::Unconnected | Phase::Disconnected) {
-            self.end(&mut link, ConnectionChange::Broken);
         }
     }
 
