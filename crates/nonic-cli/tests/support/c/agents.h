@@ -40,6 +40,13 @@ static inline pid_t the_agent(void)
 	return agent;
 }
 
+/* A dying process loses its command line first, and keeps its sockets until its last thread ends. */
+static inline bool has_ended(pid_t process)
+{
+	const char *status = file_text("/proc/%d/status", process);
+	return !*status || (strstr(status, "State:\tZ") && strstr(status, "Threads:\t1\n"));
+}
+
 /* Returns how many there were, once they have gone. Their successors may have begun by then. */
 static inline int kill_agents(void)
 {
@@ -47,7 +54,7 @@ static inline int kill_agents(void)
 	int count = list_agents(agents, COUNT(agents));
 	for (int index = 0; index < count && index < COUNT(agents); index++) {
 		kill(agents[index], SIGKILL);
-		EVENTUALLY(!*file_text("/proc/%d/cmdline", agents[index]));
+		EVENTUALLY(has_ended(agents[index]));
 	}
 	return count;
 }
