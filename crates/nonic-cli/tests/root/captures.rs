@@ -34,7 +34,7 @@ fn a_capture_agrees_with_the_cable() {
         sniff -f "udp port 4791" $fields
         serve rping -s -C 3 -S 20000 -a 10.77.0.2
         $nonic run --pcap tmp/near.pcapng -- rping -c -C 3 -S 20000 -a 10.77.0.2 >/dev/null 2>&1
-        until grep -q DisconnectReply packets; do sleep 0.05; done
+        until grep -qs DisconnectReply packets; do sleep 0.05; done
         tshark -r tmp/near.pcapng $fields 2>/dev/null | grep -E "Read|Write|Send|Connect" | sort -u >own
         echo "$(sort -u packets | comm -13 - own | wc -l) of $(wc -l <own)"
         "#,

@@ -29,7 +29,7 @@ fn tshark_finds_every_packet_of_rping_well_formed() {
         r#"
         sniff -f "udp port 4791" -T fields -e _ws.col.Info -e _ws.malformed
         pair "rping -C 3 -S 20000 -V -a 10.77.0.2" -s -c
-        until grep -q DisconnectReply packets; do sleep 0.05; done
+        until grep -qs DisconnectReply packets; do sleep 0.05; done
         cat packets
         "#,
     );
@@ -54,7 +54,7 @@ fn nat_is_named_once_as_the_likely_cause() {
         serve rping -s 2>log
         $run rping -c -a 10.77.0.2 &
         $run rping -c -a 10.77.0.2 &
-        until grep -q NAT log; do sleep 0.05; done
+        until grep -qs NAT log; do sleep 0.05; done
         sleep 2
         cat log
         "#,

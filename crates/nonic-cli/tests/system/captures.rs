@@ -170,7 +170,7 @@ fn a_running_program_is_given_a_fault_by_its_process_id() {
         serve rping -s -a 127.0.0.1 >server.log 2>&1
         server=$!
         "$nonic" run -- stdbuf -oL rping -c -v -a 127.0.0.1 >client.log 2>&1 &
-        until grep -q "ping data" client.log; do kill -0 $!; sleep 0.01; done
+        until grep -qs "ping data" client.log; do kill -0 $!; sleep 0.01; done
         "$nonic" fault --pid $server delay=1ms
         "$nonic" fault | sed "s/^[0-9]* //"
         "$nonic" fault --pid $server fail=read:rem_access_err@5
