@@ -16,6 +16,7 @@ use rustix::io::Errno;
 use crate::cancel::NoCancel;
 use crate::pulse::Tid;
 use crate::span::{MAX_SPANS, Span, TAIL};
+use crate::standard_streams;
 
 const POSTS: usize = 256;
 
@@ -222,13 +223,13 @@ pub(crate) fn wait_out(thread: Tid, is_over: impl Fn() -> bool, is_alive: impl F
 
 /// The state letter of proc_pid_stat(5), which follows the command's name in brackets.
 fn run_state(Tid(tid): Tid) -> Option<char> {
-    let stat = std::fs::read(format!("/proc/{tid}/task/{tid}/stat")).ok()?;
+    let stat = standard_streams::avoid(|| std::fs::read(format!("/proc/{tid}/task/{tid}/stat"))).ok()?;
     stat.get(stat.iter().rposition(|byte| *byte == b')')? + 2).map(|state| char::from(*state))
 }
 
 /// The first cgroup freezer shows a thread in the same state as one that is waiting for a page.
 fn is_frozen(Tid(tid): Tid) -> bool {
-    std::fs::read_to_string(format!("/proc/{tid}/task/{tid}/wchan"))
+    standard_streams::avoid(|| std::fs::read_to_string(format!("/proc/{tid}/task/{tid}/wchan")))
         .is_ok_and(|place| place.contains("refrigerator"))
 }
 

@@ -163,7 +163,8 @@ fn query(maps: &File, address: usize, name: &mut [u8]) -> Result<Mapping, Errno>
 
 fn walk_text(range: Range<usize>, mut take: impl FnMut(Mapping) -> ControlFlow<()>) -> Result<(), Errno> {
     let _no_cancel = NoCancel::begin();
-    let maps = File::open("/proc/thread-self/maps").map_err(|error| crate::errno_of(&error))?;
+    let maps = standard_streams::avoid(|| File::open("/proc/thread-self/maps"))
+        .map_err(|error| crate::errno_of(&error))?;
     for line in BufReader::new(maps).split(b'\n') {
         let line = line.map_err(|error| crate::errno_of(&error))?;
         let mapping = parse(&String::from_utf8_lossy(&line)).ok_or(Errno::IO)?;

@@ -8,6 +8,8 @@ use std::time::{Duration, SystemTime};
 
 use rustix::process::geteuid;
 
+use crate::standard_streams;
+
 pub const WRITABLE_BY_OTHERS: u32 = 0o022;
 const STICKY: u32 = 0o1000;
 
@@ -37,7 +39,7 @@ pub fn make(path: &Path) -> io::Result<()> {
 
 /// Finds what another user left in a folder while it was open to them.
 pub fn check_contents(path: &Path) -> io::Result<()> {
-    for entry in fs::read_dir(path)? {
+    for entry in standard_streams::avoid(|| fs::read_dir(path))? {
         let entry = entry?;
         // Another of our processes may have renamed it since.
         let is_foreign = entry.metadata().is_ok_and(|status| status.uid() != geteuid().as_raw());
@@ -49,13 +51,14 @@ pub fn check_contents(path: &Path) -> io::Result<()> {
 /// Removes the subfolders that have lain unused for `idle`, except for the `kept` that were used last,
 /// and those that `last_use` does not know.
 pub fn clear_out(path: &Path, kept: usize, idle: Duration, last_use: impl Fn(&Path) -> Option<SystemTime>) {
-    let folders = fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path());
+    let listing = standard_streams::avoid(|| fs::read_dir(path));
+    let folders = listing.into_iter().flatten().flatten().map(|entry| entry.path());
     let idle_time = |folder: &Path| Some(last_use(folder)?.elapsed().unwrap_or_default());
     let mut folders: Vec<_> = folders.filter_map(|folder| Some((idle_time(&folder)?, folder))).collect();
     folders.sort();
     for (_, folder) in folders.iter().skip(kept).filter(|(time, _)| *time > idle) {
         // Another process may be removing it too, and what stays only takes up room.
-        _ = fs::remove_dir_all(folder);
+        _ = standard_streams::avoid(|| fs::remove_dir_all(folder));
     }
 }
 

@@ -17,6 +17,7 @@ use std::thread::JoinHandle;
 use rustix::io::Errno;
 
 use crate::fork::PerProcess;
+use crate::standard_streams;
 
 static OUR_THREADS: PerProcess<AtomicU64> = PerProcess::new();
 
@@ -145,7 +146,8 @@ extern "C" fn spawn_and_exit(launch: *mut c_void) -> c_int {
 
 /// Those above the standard three.
 fn other_descriptors() -> std::io::Result<Vec<c_int>> {
-    let names = std::fs::read_dir("/proc/self/fd")?.flatten().map(|entry| entry.file_name());
+    let listing = standard_streams::avoid(|| std::fs::read_dir("/proc/self/fd"))?;
+    let names = listing.flatten().map(|entry| entry.file_name());
     Ok(names.filter_map(|name| name.to_str()?.parse().ok()).filter(|fd| *fd > 2).collect())
 }
 

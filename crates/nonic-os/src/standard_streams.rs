@@ -27,7 +27,8 @@ struct Plugs {
 }
 
 /// Runs `open`, which must be brief, while the standard streams' numbers are all taken. Moving its
-/// descriptor afterwards would be too late for a thread that is printing.
+/// descriptor afterwards would be too late for a thread that is printing. A file that is only read for
+/// a moment needs this too: it would pass with another thread for an open stream, and then free the number.
 pub fn avoid<T>(open: impl FnOnce() -> T) -> T {
     let _plugged = (!has_own_table()).then(Plugged::begin);
     open()

@@ -76,14 +76,14 @@ impl Tree {
 
     fn write_folder(&self, entries: BTreeMap<OsString, Entry>, place: &Path) -> io::Result<()> {
         make_folder(place, 0o755)?;
-        let present = fs::read_dir(place)?.flatten();
+        let present = standard_streams::avoid(|| fs::read_dir(place))?.flatten();
         let mut gone = present.filter(|found| !entries.contains_key(&found.file_name()));
         gone.try_for_each(|found| remove(&found.path()))?;
         entries.into_iter().try_for_each(|(name, entry)| self.write(entry, &place.join(name), &[]))
     }
 
     fn write_file(&self, text: &str, place: &Path) -> io::Result<()> {
-        if fs::read(place).is_ok_and(|found| found == text.as_bytes()) {
+        if standard_streams::avoid(|| fs::read(place)).is_ok_and(|found| found == text.as_bytes()) {
             return Ok(());
         }
         self.replace(place, |draft| {
@@ -143,7 +143,7 @@ fn make_folder(path: &Path, mode: u32) -> io::Result<bool> {
 
 fn remove(path: &Path) -> io::Result<()> {
     match fs::symlink_metadata(path) {
-        Ok(status) if status.is_dir() => fs::remove_dir_all(path),
+        Ok(status) if status.is_dir() => standard_streams::avoid(|| fs::remove_dir_all(path)),
         Ok(_) => fs::remove_file(path),
         Err(_) => Ok(()),
     }

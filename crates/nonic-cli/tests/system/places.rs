@@ -60,6 +60,33 @@ fn started_with_its_standard_streams_closed() {
     Trader::new().trades(r#""$0" run -- "$@" <&- >&- 2>&-; echo traded"#);
 }
 
+/// A number that one thread holds for a moment passes with another for an open stream, and is then free.
+#[test]
+fn no_file_has_a_closed_streams_number_even_for_a_moment() {
+    let sandbox = Sandbox::new();
+    let program = sandbox.compile(
+        r#"
+        #include <infiniband/verbs.h>
+        #include <unistd.h>
+        static char page[4096] __attribute__((aligned(4096)));
+        int main(void)
+        {
+            close(0), close(1), close(2);
+            struct ibv_context *context = ibv_open_device(ibv_get_device_list(NULL)[0]);
+            _exit(!ibv_reg_mr(ibv_alloc_pd(context), page, sizeof page, IBV_ACCESS_LOCAL_WRITE));
+        }
+        "#,
+    );
+    let script = r#""$0" run -- strace -f -z -b execve -qq -e trace=/^open -o calls "$PROGRAM""#;
+    sandbox.shell(script).env("NONIC_FABRIC", new_fabric()).env("PROGRAM", program).succeeds();
+    let calls = fs::read_to_string(sandbox.path("calls")).unwrap();
+    let low = calls.lines().filter(|call| ["= 0", "= 1", "= 2"].iter().any(|end| call.ends_with(end)));
+    // `malloc` reads this one, out of our reach.
+    let ours = low.filter(|call| !call.contains("overcommit_memory"));
+    let (plugs, files): (Vec<_>, Vec<_>) = ours.partition(|call| call.contains(r#""/","#));
+    assert!(!plugs.is_empty() && files.is_empty(), "{files:#?}");
+}
+
 #[test]
 fn loaded_and_unloaded() {
     let trader = Trader::built_with(&["-shared", "-fPIC"]);

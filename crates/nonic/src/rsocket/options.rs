@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use nonic_os::standard_streams;
 use nonic_proto::rsocket::SPARE_RECEIVES;
 use nonic_wire::rsocket::round_map_slots;
 
@@ -55,7 +56,10 @@ pub struct Sizes {
 impl Options {
     pub(super) fn of_this_host() -> Self {
         let number = |path: &str, usual: u32| {
-            std::fs::read_to_string(path).ok().and_then(|text| text.trim().parse().ok()).unwrap_or(usual)
+            standard_streams::avoid(|| std::fs::read_to_string(path))
+                .ok()
+                .and_then(|text| text.trim().parse().ok())
+                .unwrap_or(usual)
         };
         let configured = |name, usual| number(&format!("{DEFAULTS_FOLDER}/{name}"), usual);
         let sizes = Sizes {
