@@ -1,11 +1,14 @@
-//! Programs that may hang or leave children, and fabrics for them that nothing else uses.
+//! Programs that may hang or leave children, and fabrics and ports for them that nothing else uses.
 
 use std::fs::File;
-use std::io::{Read, Seek};
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
 
 /// Longer than the C programs' own patience, so that they get to say what they were waiting for, and
@@ -14,6 +17,15 @@ const PATIENCE: Duration = Duration::from_secs(180);
 
 pub fn new_fabric() -> String {
     format!("test-{:016x}", nonic_os::random().unwrap())
+}
+
+/// A TCP port. While the socket is open the kernel hands it to nobody, but a server may ask for it by number.
+pub fn reserve_port() -> (String, OwnedFd) {
+    let socket =
+        net::socket_with(AddressFamily::INET, SocketType::STREAM, SocketFlags::CLOEXEC, None).unwrap();
+    net::sockopt::set_socket_reuseaddr(&socket, true).unwrap();
+    net::bind(&socket, &SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0)).unwrap();
+    (SocketAddrV4::try_from(net::getsockname(&socket).unwrap()).unwrap().port().to_string(), socket)
 }
 
 /// Whether `holds` came true in time.
@@ -46,12 +58,16 @@ impl Background {
         self.peek().is_some()
     }
 
+    fn printed(&self) -> String {
+        let mut bytes = vec![0; self.output.metadata().unwrap().len() as usize];
+        self.output.read_exact_at(&mut bytes, 0).unwrap();
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+
     /// All that it printed, as an error unless its status was 0.
-    pub fn finish(mut self) -> Result<String, String> {
+    pub fn finish(self) -> Result<String, String> {
         eventually(|| self.has_ended());
-        let mut bytes = Vec::new();
-        self.output.rewind().and_then(|()| self.output.read_to_end(&mut bytes)).unwrap();
-        let text = String::from_utf8_lossy(&bytes).into_owned();
+        let text = self.printed();
         match self.peek().map(|status| (status.exit_status(), status.terminating_signal())) {
             Some((Some(0), _)) => Ok(text),
             Some((Some(status), _)) => Err(format!("status {status}\n{text}")),
@@ -69,6 +85,10 @@ impl Background {
 
 impl Drop for Background {
     fn drop(&mut self) {
+        // A client's failure is often explained by its server.
+        if std::thread::panicking() {
+            eprintln!("a program in the background had printed:\n{}", self.printed());
+        }
         _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
         _ = self.child.wait();
     }

@@ -99,7 +99,7 @@ impl Stage {
         Self {
             sandbox,
             preload,
-            hosts: [230, 231].map(|first| format!("127.{first}.{second}.{}", third / 2 + 1)),
+            hosts: [234, 235].map(|first| format!("127.{first}.{second}.{}", third / 2 + 1)),
         }
     }
 

@@ -19,8 +19,8 @@ struct Stage {
 
 impl Stage {
     fn each() -> [Self; 2] {
-        let [a, b, c, ..] = nonic_os::random().unwrap().to_ne_bytes();
-        let apart = [1, 2].map(|last| Ipv4Addr::new(127, a | 1, b, (c & 0x7c) + last));
+        let [third, fourth, ..] = nonic_os::random().unwrap().to_ne_bytes();
+        let apart = [1, 2].map(|last| Ipv4Addr::new(127, 236, third, (fourth & 0x7c) + last));
         [[Ipv4Addr::LOCALHOST; 2], apart].map(|hosts| Self {
             sandbox: Sandbox::new(),
             fabric: new_fabric(),

@@ -1,14 +1,10 @@
 //! Unmodified programs from the system's packages, a server and its client.
 
 use std::fs;
-use std::net::{Ipv4Addr, SocketAddrV4};
-use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
-
 use crate::support::Sandbox;
-use crate::support::background::{Background, eventually, new_fabric};
+use crate::support::background::{Background, eventually, new_fabric, reserve_port};
 
 const EVERY_MODE: [&str; 3] = ["", "--two-copy", "--link=roce"];
 
@@ -50,15 +46,6 @@ fn iwarp_on_one_host() {
     pair("", "rdma_server", "rdma_client -s 127.0.0.1", "end 0");
     // Its server writes first.
     stage.pair_with("--link=iwarp --mpa=p2p", "ib_write_lat -R -F -n 200", "", "127.0.0.1", " 200 ");
-    pair("dtest -P nonic0 -b 4096 -B 20", "", "-h 127.0.0.1", "PASSED");
-}
-
-#[test]
-fn dtest() {
-    let stage = Stage::new();
-    let registry = r#"ia u2.0 nonthreadsafe default libdaplofa.so.2 dapl.2.0 "127.0.0.1 0" """#;
-    fs::write(stage.sandbox.path("dat.conf"), format!("{registry}\n")).unwrap();
-    stage.pair("env DAT_OVERRIDE=dat.conf dtest -P ia -b 4096 -B 20", "", "-h 127.0.0.1", "PASSED");
 }
 
 struct Stage {
@@ -105,13 +92,4 @@ impl Stage {
         assert!(text.contains(proof), "{mode} {shared} {client}: {text}");
         check(server, serving.finish());
     }
-}
-
-/// While the socket is open the kernel hands its port to nobody, but a server may ask for it by number.
-fn reserve_port() -> (String, OwnedFd) {
-    let socket =
-        net::socket_with(AddressFamily::INET, SocketType::STREAM, SocketFlags::CLOEXEC, None).unwrap();
-    net::sockopt::set_socket_reuseaddr(&socket, true).unwrap();
-    net::bind(&socket, &SocketAddrV4::new(Ipv4Addr::LOCALHOST, 0)).unwrap();
-    (SocketAddrV4::try_from(net::getsockname(&socket).unwrap()).unwrap().port().to_string(), socket)
 }

@@ -1,15 +1,12 @@
 //! The uDAPL provider under the stock libdat2: the `c/dat_*.c` programs, and Debian's test programs.
 
 use std::fs;
-use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
-
 use crate::support::Sandbox;
-use crate::support::background::{Background, eventually, new_fabric};
+use crate::support::background::{Background, eventually, new_fabric, reserve_port};
 use crate::support::scenarios::{BOTH_LINKS, BOTH_PATHS, DEFAULT, pass_linking};
 
 macro_rules! programs {
@@ -37,10 +34,23 @@ fn dtest() {
 }
 
 #[test]
+fn dtest_on_iwarp() {
+    Stage::with("--link=iwarp").pair("dtest -P nonic0 -b 4096 -B 20", "PASSED");
+}
+
+#[test]
+fn dtest_on_libdaplofa() {
+    for mode in ["", "--two-copy", "--link=roce"] {
+        let stage = Stage::with(mode);
+        stage.register_libdaplofa();
+        stage.pair("env DAT_OVERRIDE=dat.conf dtest -P nonic0 -b 4096 -B 20", "PASSED");
+    }
+}
+
+#[test]
 fn dtest_meets_libdaplofa() {
     let stage = Stage::new();
-    let registry = r#"nonic0 u2.0 nonthreadsafe default libdaplofa.so.2 dapl.2.0 "127.0.0.1 0" """#;
-    fs::write(stage.sandbox.path("dat.conf"), format!("{registry}\n")).unwrap();
+    stage.register_libdaplofa();
     let server = stage.serve("dtest -P nonic0 -w");
     stage.passes("env DAT_OVERRIDE=dat.conf dtest -P nonic0 -w -h 127.0.0.1", "PASSED");
     assert!(server.finish().unwrap().contains("PASSED"));
@@ -79,22 +89,28 @@ struct Stage {
     sandbox: Sandbox,
     preload: PathBuf,
     fabric: String,
-    port: u16,
+    mode: &'static str,
+    port: String,
     _reservation: OwnedFd,
 }
 
 impl Stage {
     fn new() -> Self {
+        Self::with("")
+    }
+
+    fn with(mode: &'static str) -> Self {
         let sandbox = Sandbox::new();
         let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/system/c/dat_meeting.c");
         let preload = sandbox.compile_file(&source, &["-shared", "-fPIC"]);
-        // While it is open the kernel hands its port to nobody, but a server may ask for it by number.
-        let socket =
-            net::socket_with(AddressFamily::INET, SocketType::STREAM, SocketFlags::CLOEXEC, None).unwrap();
-        net::sockopt::set_socket_reuseaddr(&socket, true).unwrap();
-        net::bind(&socket, &SocketAddrV4::new(Ipv4Addr::LOCALHOST, 0)).unwrap();
-        let port = SocketAddrV4::try_from(net::getsockname(&socket).unwrap()).unwrap().port();
-        Self { sandbox, preload, fabric: new_fabric(), port, _reservation: socket }
+        let (port, _reservation) = reserve_port();
+        Self { sandbox, preload, fabric: new_fabric(), mode, port, _reservation }
+    }
+
+    /// Writes a `dat.conf` in which `nonic0` is the stock provider's.
+    fn register_libdaplofa(&self) {
+        let registry = r#"nonic0 u2.0 nonthreadsafe default libdaplofa.so.2 dapl.2.0 "127.0.0.1 0" """#;
+        fs::write(self.sandbox.path("dat.conf"), format!("{registry}\n")).unwrap();
     }
 
     fn pair(&self, line: &str, proof: &str) {
@@ -115,11 +131,11 @@ impl Stage {
     }
 
     fn command(&self, line: &str) -> Command {
-        let mut command = self.sandbox.nonic(&["run", "--fabric", &self.fabric, "--"]);
+        let mut command = self.sandbox.nonic(&["run", "--fabric", &self.fabric]);
         command
-            .args(line.split(' '))
+            .args(format!("{} -- {line}", self.mode).split_whitespace())
             .env("LD_PRELOAD", &self.preload)
-            .env("MEETING_PORT", self.port.to_string());
+            .env("MEETING_PORT", &self.port);
         command
     }
 }
