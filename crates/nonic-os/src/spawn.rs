@@ -83,7 +83,7 @@ pub fn orphan(program: &Path, arguments: &[&str]) -> Result<(), Errno> {
     let mut launch = Launch {
         arguments: pointers(&words),
         environment: pointers(variable.as_slice()),
-        descriptors: other_descriptors().unwrap_or_default(),
+        descriptors: (!can_close_ranges()).then(|| other_descriptors().unwrap_or_default()),
     };
 
     let mut stack = vec![0u128; 8192];
@@ -111,7 +111,12 @@ struct Launch {
     arguments: Vec<*mut c_char>,
     environment: Vec<*mut c_char>,
     /// For a kernel that cannot close a range, as before Linux 5.9.
-    descriptors: Vec<c_int>,
+    descriptors: Option<Vec<c_int>>,
+}
+
+fn can_close_ranges() -> bool {
+    // SAFETY: no descriptor has this number.
+    unsafe { libc::syscall(libc::SYS_close_range, u32::MAX, u32::MAX, 0) == 0 }
 }
 
 fn pointers(strings: &[CString]) -> Vec<*mut c_char> {
@@ -124,8 +129,9 @@ extern "C" fn spawn_and_exit(launch: *mut c_void) -> c_int {
     unsafe {
         let Launch { arguments, environment, descriptors } = &*launch.cast::<Launch>();
         // After the exec, these could not be told from those that libraries' initialisers open.
-        if libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) != 0 {
-            descriptors.iter().for_each(|descriptor| _ = libc::syscall(libc::SYS_close, *descriptor));
+        match descriptors {
+            Some(open) => open.iter().for_each(|descriptor| _ = libc::syscall(libc::SYS_close, *descriptor)),
+            None => _ = libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0),
         }
         let errno = libc::posix_spawn(
             &mut 0,

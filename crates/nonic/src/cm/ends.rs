@@ -111,11 +111,10 @@ impl Node {
 
     pub fn take_change(&self, id: EndId, phase: Phase, event: Option<Event>) {
         let Some(end) = self.ends.find(id) else { return };
-        let state = end.lock();
-        let (event, joined) = (event.map(|event| state.as_user_sees(event)), state.joined.clone());
-        drop(state);
+        let event = event.map(|event| end.lock().as_user_sees(event));
         if matches!(event, Some(Event::Disconnected)) && self.iwarp.is_none() {
             // The news came by way of the agent, and must not overtake what the peer sent before it.
+            let joined = end.lock().joined.clone();
             joined.iter().filter_map(Weak::upgrade).for_each(|qp| drop(qp.lock_caught_up()));
         }
         end.enter(&mut end.lock(), phase, |state| match event.filter(|_| state.stage != Stage::Orphaned) {

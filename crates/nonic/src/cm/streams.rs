@@ -143,7 +143,7 @@ impl Id {
     /// That, as the errno which Linux puts in the event. An orderly close has none.
     pub fn ending_errno(&self) -> Option<Errno> {
         match self.ending()? {
-            Ending::Closed | Ending::PeerClosed => None,
+            ending if ending.is_orderly() => None,
             Ending::Rejected | Ending::WantsMarkers => Some(Errno::CONNREFUSED),
             Ending::TimedOut => Some(Errno::TIMEDOUT),
             Ending::Lost(errno) if errno != Errno::PIPE.raw_os_error() => {

@@ -42,7 +42,7 @@ struct State<Tag> {
 
 impl<C: Consumer> Notifier<C> {
     pub fn new(hub: &Hub<C>, trigger: Trigger) -> Result<Arc<Self>> {
-        let descriptor = standard_streams::avoid(|| {
+        let descriptor = standard_streams::above(|| {
             rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
         })
         .map_err(Error::os("make an event descriptor"))?;

@@ -47,7 +47,7 @@ impl Pump {
     pub const OWN: Key = Key(0);
 
     pub fn new(context: &Context) -> Result<Self> {
-        let epoll = standard_streams::avoid(|| epoll::create(epoll::CreateFlags::CLOEXEC))
+        let epoll = standard_streams::above(|| epoll::create(epoll::CreateFlags::CLOEXEC))
             .map_err(Error::os("make an epoll set"))?;
         let inputs = Arc::new(Inputs { epoll, chores: context::new_event_queue()?, turn: Mutex::default() });
         let pump =

@@ -190,10 +190,7 @@ impl<C: Consumer> EndpointCore<C> {
 
     /// The peer's disconnect may answer a fault here whose event is still unread. Only on iWARP does it flush the QP.
     fn has_broken(&self, id: &Id) -> bool {
-        match id.ending() {
-            Some(_) => id.ending_errno().is_some(),
-            None => self.is_past_recovery(),
-        }
+        id.ending().map_or_else(|| self.is_past_recovery(), |ending| !ending.is_orderly())
     }
 
     pub(in crate::dispatch) fn take_fault(&self) {
