@@ -89,7 +89,7 @@ impl Own {
     fn new(is_polled: bool) -> Option<Self> {
         let flags = EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK;
         let descriptor = is_polled
-            .then(|| standard_streams::avoid(|| rustix::event::eventfd(0, flags)))
+            .then(|| standard_streams::above(|| rustix::event::eventfd(0, flags)))
             .transpose()
             .ok()?;
         Some(Self {

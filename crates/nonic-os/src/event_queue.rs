@@ -73,7 +73,7 @@ impl<T: Owned> EventQueue<T> {
 
 impl<T> EventQueue<T> {
     pub fn new() -> Result<Self, Errno> {
-        let tokens = standard_streams::avoid(|| {
+        let tokens = standard_streams::above(|| {
             rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::SEMAPHORE)
         })?;
         let none =

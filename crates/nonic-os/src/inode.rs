@@ -16,7 +16,7 @@ pub fn identify(file: BorrowedFd) -> Result<(u64, u64), Errno> {
 /// the program's record locks on it.
 pub fn hold(file: BorrowedFd) -> Result<OwnedFd, Errno> {
     let path = format!("/proc/thread-self/fd/{}", file.as_raw_fd());
-    standard_streams::avoid(|| rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()))
+    standard_streams::above(|| rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()))
 }
 
 /// Tells whether a descriptor's number still names the same file.

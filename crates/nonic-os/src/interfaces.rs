@@ -89,7 +89,7 @@ fn all() -> Vec<Entry> {
 }
 
 fn asking_socket() -> Result<OwnedFd, Errno> {
-    standard_streams::avoid(|| {
+    standard_streams::above(|| {
         net::socket_with(AddressFamily::UNIX, SocketType::DGRAM, SocketFlags::CLOEXEC, None)
     })
 }
@@ -125,7 +125,7 @@ impl Changes {
     pub fn watch() -> Result<Self, Errno> {
         let groups = libc::RTMGRP_LINK | libc::RTMGRP_IPV4_IFADDR | libc::RTMGRP_IPV6_IFADDR;
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-        let socket = standard_streams::avoid(|| {
+        let socket = standard_streams::above(|| {
             net::socket_with(AddressFamily::NETLINK, SocketType::RAW, flags, None)
         })?;
         net::bind(&socket, &SocketAddrNetlink::new(0, groups as u32))?;

@@ -43,7 +43,7 @@ pub struct Mappings(Option<File>);
 
 impl Mappings {
     pub fn open() -> Self {
-        Self(standard_streams::avoid(|| File::open("/proc/self/maps")).ok())
+        Self(standard_streams::above(|| File::open("/proc/self/maps")).ok())
     }
 
     /// Gives `FAULT` unless every byte of `range` is mapped and allows `need`.
@@ -163,7 +163,7 @@ fn query(maps: &File, address: usize, name: &mut [u8]) -> Result<Mapping, Errno>
 
 fn walk_text(range: Range<usize>, mut take: impl FnMut(Mapping) -> ControlFlow<()>) -> Result<(), Errno> {
     let _no_cancel = NoCancel::begin();
-    let maps = standard_streams::avoid(|| File::open("/proc/thread-self/maps"))
+    let maps = standard_streams::above(|| File::open("/proc/thread-self/maps"))
         .map_err(|error| crate::errno_of(&error))?;
     for line in BufReader::new(maps).split(b'\n') {
         let line = line.map_err(|error| crate::errno_of(&error))?;

@@ -27,7 +27,7 @@ unsafe impl<const N: usize> Shared for [std::sync::atomic::AtomicU64; N] {}
 
 /// Makes a zeroed file of `len` bytes, whose pages exist only once touched.
 pub fn create(name: &CStr, len: usize) -> Result<OwnedFd, Errno> {
-    let file = standard_streams::avoid(|| {
+    let file = standard_streams::above(|| {
         rustix::fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)
     })?;
     crate::signals::unraised(|| rustix::fs::ftruncate(&file, len as u64))?;

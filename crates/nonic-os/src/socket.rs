@@ -52,7 +52,7 @@ impl Socket {
             let (near, far) =
                 net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
             rustix::io::ioctl_fionbio(&near, true)?;
-            Ok((Self(list(near)), Self(list(far))))
+            Ok((Self(list(near)?), Self(list(far)?)))
         })
     }
 
@@ -133,7 +133,7 @@ fn receive(socket: BorrowedFd, flags: RecvFlags) -> Result<Message, Errno> {
     let (received, descriptor) = Uninherited::open_with(|list| {
         let received = retry_on_intr(|| net::recvmsg(socket, pieces, &mut control, flags))?;
         let descriptor = control.drain().find_map(|message| match message {
-            RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next().map(list),
+            RecvAncillaryMessage::ScmRights(mut descriptors) => list(descriptors.next()?).ok(),
             _ => None,
         });
         Ok((received, descriptor))

@@ -26,12 +26,30 @@ struct Plugs {
     placed: Vec<OwnedFd>,
 }
 
-/// Runs `open`, which must be brief, while the standard streams' numbers are all taken. Moving its
-/// descriptor afterwards would be too late for a thread that is printing. A file that is only read for
-/// a moment needs this too: it would pass with another thread for an open stream, and then free the number.
-pub fn avoid<T>(open: impl FnOnce() -> T) -> T {
+/// Gives the file that `open` makes a number above the standard streams'.
+pub fn above<F, E>(open: impl FnOnce() -> Result<F, E>) -> Result<F, E>
+where
+    F: From<OwnedFd> + Into<OwnedFd>,
+    E: From<Errno>,
+{
+    avoid(|| Ok(lift(open()?.into())?.into()))
+}
+
+/// Runs `work` while the standard streams' numbers are all taken. Moving a descriptor afterwards would
+/// be too late for a thread that is printing. Files that are only read for a moment need this too: one
+/// would pass with another thread for an open stream, and then free the number.
+pub fn avoid<T>(work: impl FnOnce() -> T) -> T {
     let _plugged = (!has_own_table()).then(Plugged::begin);
-    open()
+    work()
+}
+
+/// A number that was taken when [`avoid`] looked may have been freed since, by another thread.
+pub(crate) fn lift(descriptor: OwnedFd) -> Result<OwnedFd, Errno> {
+    if STREAMS.contains(&descriptor.as_raw_fd()) {
+        rustix::io::fcntl_dupfd_cloexec(descriptor, STREAMS.len() as i32)
+    } else {
+        Ok(descriptor)
+    }
 }
 
 /// Gives this thread a table of descriptors with nothing in it but plugs, where the kernel can.

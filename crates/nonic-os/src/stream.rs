@@ -40,7 +40,7 @@ impl Listener {
 
     pub fn accept(&self) -> Result<(Stream, Name), Errno> {
         let (socket, from) = Uninherited::open_with(|list| {
-            net::acceptfrom_with(&self.0, FLAGS).map(|(socket, from)| (list(socket), from))
+            net::acceptfrom_with(&self.0, FLAGS).and_then(|(socket, from)| Ok((list(socket)?, from)))
         })?;
         let from = from.ok_or(Errno::CONNABORTED)?;
         let name = SocketAddr::try_from(from.clone()).map(Name::Tcp).or_else(|_| {

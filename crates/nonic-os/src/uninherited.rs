@@ -31,11 +31,11 @@ pub struct Uninherited {
 impl Uninherited {
     /// `open` must be brief.
     pub fn open(open: impl FnOnce() -> Result<OwnedFd, Errno>) -> Result<Self, Errno> {
-        Self::open_with(|list| open().map(list))
+        Self::open_with(|list| open().and_then(list))
     }
 
     /// For a call that gives more than one descriptor, or more than a descriptor. It passes each to `list`.
-    pub(crate) fn open_with<T>(open: impl FnOnce(fn(OwnedFd) -> Self) -> T) -> T {
+    pub(crate) fn open_with<T>(open: impl FnOnce(fn(OwnedFd) -> Result<Self, Errno>) -> T) -> T {
         let _no_fork = NoFork::begin();
         standard_streams::avoid(|| open(Self::list))
     }
@@ -44,13 +44,14 @@ impl Uninherited {
         Self::open(|| rustix::io::fcntl_dupfd_cloexec(original, 0))
     }
 
-    fn list(descriptor: OwnedFd) -> Self {
+    fn list(descriptor: OwnedFd) -> Result<Self, Errno> {
+        let descriptor = standard_streams::lift(descriptor)?;
         let inode = inode_of(descriptor.as_fd());
         if let Some(entry) = entry_of(&descriptor) {
             END.fetch_max(descriptor.as_raw_fd() as usize + 1, AcqRel);
             entry.store(inode, Release);
         }
-        Self { descriptor: ManuallyDrop::new(descriptor), inode }
+        Ok(Self { descriptor: ManuallyDrop::new(descriptor), inode })
     }
 
     /// # Safety
@@ -191,6 +192,23 @@ mod tests {
             setrlimit(Resource::Nofile, Rlimit { current: Some(512), maximum: Some(512) }).unwrap();
             holds_in_child(|| rustix::fs::fcntl_getfl(&high) == Err(Errno::BADF))
         }));
+    }
+
+    #[test]
+    fn a_streams_number_that_is_freed_during_an_opening_is_given_back() {
+        fn open_as_input_closes() -> Result<OwnedFd, Errno> {
+            // SAFETY: this child does not use its standard input.
+            unsafe { libc::close(0) };
+            open()
+        }
+        let plain = || standard_streams::above(open_as_input_closes);
+        let listed = || Uninherited::open(open_as_input_closes).map(OwnedFd::from);
+        for opening in [plain as fn() -> _, listed] {
+            assert!(holds_in_child(|| {
+                let (ours, programs) = (opening().unwrap(), open().unwrap());
+                ours.as_raw_fd() > 2 && programs.as_raw_fd() == 0
+            }));
+        }
     }
 
     #[test]

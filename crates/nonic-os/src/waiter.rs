@@ -12,7 +12,7 @@ pub struct Waiter(OwnedFd);
 
 impl Waiter {
     pub fn new() -> Result<Self, Errno> {
-        standard_streams::avoid(|| rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK))
+        standard_streams::above(|| rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK))
             .map(Self)
     }
 

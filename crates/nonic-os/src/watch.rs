@@ -25,7 +25,7 @@ pub struct Watch {
 impl Watch {
     pub fn new() -> Result<Arc<Self>, Errno> {
         Ok(Arc::new(Self {
-            epoll: standard_streams::avoid(|| epoll::create(epoll::CreateFlags::CLOEXEC))?,
+            epoll: standard_streams::above(|| epoll::create(epoll::CreateFlags::CLOEXEC))?,
             origin: Origin::here(),
         }))
     }

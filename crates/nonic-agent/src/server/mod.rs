@@ -127,7 +127,7 @@ struct Server {
 
 impl Server {
     fn new(Agent { fabric, listener }: Agent, estate: Estate) -> Result<Self, Errno> {
-        let epoll = standard_streams::avoid(|| epoll::create(epoll::CreateFlags::CLOEXEC))?;
+        let epoll = standard_streams::above(|| epoll::create(epoll::CreateFlags::CLOEXEC))?;
         epoll::add(&epoll, &listener, EventData::new_u64(LISTENER), EventFlags::IN)?;
         let seed = nonic_os::random()?;
         // A sandbox may refuse this. The host is then looked at only when a program joins.

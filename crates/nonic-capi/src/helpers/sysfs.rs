@@ -7,6 +7,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::sync::LazyLock;
 use std::{env, slice};
 
+use nonic_os::standard_streams;
 use rustix::process::{geteuid, getuid};
 
 use crate::abi::IBV_SYSFS_PATH_MAX;
@@ -47,7 +48,7 @@ fn chosen_root() -> Option<CString> {
 /// Drops a final newline, and gives the length of what is left.
 fn read_as_c_string(path: &[u8], buffer: &mut [MaybeUninit<u8>]) -> Result<usize, Errno> {
     // Unlike rustix, `File` opens through libc, and so through the preload that shows our devices.
-    let opened = File::open(OsStr::from_bytes(path));
+    let opened = standard_streams::above(|| File::open(OsStr::from_bytes(path)));
     let file = opened.map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::INVAL))?;
     let (text, _) = rustix::io::read(file, &mut *buffer)?;
     let length = text.strip_suffix(b"\n").unwrap_or(text).len();

@@ -37,7 +37,7 @@ impl Tree {
         let home = home()?;
         let root = home.join(format!("{:016x}.{EXTENSION}", view(settings)));
         let is_new = make_folder(&root, 0o700)?;
-        let turn = standard_streams::avoid(|| File::open(&root))?;
+        let turn = standard_streams::above(|| File::open(&root))?;
         turn.set_modified(SystemTime::now())?;
         if is_new {
             private_folder::clear_out(&home, KEPT, IN_USE, last_use);
@@ -87,7 +87,7 @@ impl Tree {
             return Ok(());
         }
         self.replace(place, |draft| {
-            let mut file = standard_streams::avoid(|| {
+            let mut file = standard_streams::above(|| {
                 File::options().write(true).create_new(true).mode(0o444).open(draft)
             })?;
             nonic_os::signals::unraised(|| file.write_all(text.as_bytes()))

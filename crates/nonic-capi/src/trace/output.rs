@@ -32,7 +32,7 @@ pub fn write(destination: &Trace, line: &str) {
 
 /// No descriptor is kept, since the program could close it and open a file of its own under that number.
 fn append(path: &Path, line: &str) -> io::Result<()> {
-    let mut file = standard_streams::avoid(|| {
+    let mut file = standard_streams::above(|| {
         File::options().create(true).append(true).custom_flags(libc::O_NONBLOCK).open(path)
     })?;
     if file.metadata()?.file_type().is_fifo() {

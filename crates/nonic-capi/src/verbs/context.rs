@@ -38,7 +38,7 @@ impl Kind for Arc<Context> {
 export!(
     pub fn ibv_open_device(device: *mut ibv_device) -> Null<*mut ibv_context> {
         let opened = Context::new(&device_list::open(device)?)?;
-        let commands = standard_streams::avoid(|| {
+        let commands = standard_streams::above(|| {
             rustix::net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
         })?;
         adopt(device, opened, commands)

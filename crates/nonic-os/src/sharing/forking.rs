@@ -43,10 +43,13 @@ pub extern "C" fn prepare() {
     let (stores, _no_cancel) = (exclude(), NoCancel::begin());
     let inheritances = stores.iter().filter_map(Weak::upgrade).map(|store| (store.inheritance(), store));
     let shared: Vec<_> = inheritances.filter(|(mappings, _)| !mappings.is_empty()).collect();
-    let pipe = (!shared.is_empty())
-        .then(|| standard_streams::avoid(|| rustix::pipe::pipe_with(PipeFlags::CLOEXEC)).ok())
-        .flatten();
+    let pipe = (!shared.is_empty()).then(open_pipe).and_then(Result::ok);
     _ = FORK.try_with(|fork| fork.set(Some(Fork { shared, pipe, stores })));
+}
+
+fn open_pipe() -> rustix::io::Result<(OwnedFd, OwnedFd)> {
+    let (reading, writing) = standard_streams::avoid(|| rustix::pipe::pipe_with(PipeFlags::CLOEXEC))?;
+    Ok((standard_streams::lift(reading)?, standard_streams::lift(writing)?))
 }
 
 pub extern "C" fn in_parent() {

@@ -32,7 +32,7 @@ impl WriteGuard {
     pub fn new(range: Range<usize>) -> Result<Self, Errno> {
         let flags = UserfaultfdFlags::CLOEXEC;
         // SAFETY: it affects no memory until a range is held. Without privilege only the second form is allowed.
-        let faults = standard_streams::avoid(|| unsafe {
+        let faults = standard_streams::above(|| unsafe {
             rustix::mm::userfaultfd(flags).or_else(|_| rustix::mm::userfaultfd(flags | USER_MODE_ONLY))
         })?;
         let mut guard = Self { faults, range: 0..0 };

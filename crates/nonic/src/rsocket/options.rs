@@ -55,11 +55,12 @@ pub struct Sizes {
 
 impl Options {
     pub(super) fn of_this_host() -> Self {
+        standard_streams::avoid(Self::read_files)
+    }
+
+    fn read_files() -> Self {
         let number = |path: &str, usual: u32| {
-            standard_streams::avoid(|| std::fs::read_to_string(path))
-                .ok()
-                .and_then(|text| text.trim().parse().ok())
-                .unwrap_or(usual)
+            std::fs::read_to_string(path).ok().and_then(|text| text.trim().parse().ok()).unwrap_or(usual)
         };
         let configured = |name, usual| number(&format!("{DEFAULTS_FOLDER}/{name}"), usual);
         let sizes = Sizes {

@@ -50,7 +50,7 @@ struct Member {
 
 impl PollSet {
     pub fn open() -> Result<RawFd> {
-        let kernel = standard_streams::avoid(|| epoll::create(epoll::CreateFlags::CLOEXEC))?;
+        let kernel = standard_streams::above(|| epoll::create(epoll::CreateFlags::CLOEXEC))?;
         Ok(descriptors::add_poll_set(Self { kernel, members: Mutex::default() }))
     }
 

@@ -52,7 +52,7 @@ impl Stack {
             device,
             defaults: Options::of_this_host(),
             connections: Channel::new()?,
-            epoll: standard_streams::avoid(|| epoll::create(epoll::CreateFlags::CLOEXEC))?,
+            epoll: standard_streams::above(|| epoll::create(epoll::CreateFlags::CLOEXEC))?,
             nudges: EventQueue::new()?,
             last_cookie: 0.into(),
             sockets: Mutex::default(),

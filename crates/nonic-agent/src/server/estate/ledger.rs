@@ -47,7 +47,7 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn new() -> io::Result<Self> {
-        let file = standard_streams::avoid(|| memfd_create(c"nonic-ledger", MemfdFlags::CLOEXEC))?.into();
+        let file = standard_streams::above(|| memfd_create(c"nonic-ledger", MemfdFlags::CLOEXEC))?.into();
         let ledger = Self { file, span: Some((FRONT, FRONT)), longest: SHORT };
         ledger.start_at(FRONT).map(|()| ledger)
     }

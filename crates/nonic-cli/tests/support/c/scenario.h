@@ -65,7 +65,7 @@ __attribute__((format(printf, 3, 4))) static inline void report(const char *file
 	va_start(values, format);
 	vsnprintf(text, sizeof text, format, values);
 	va_end(values);
-	dprintf(STDERR_FILENO, "%s:%d (%s): %s\n", basename(file), line, role, text);
+	dprintf(fileno(stderr), "%s:%d (%s): %s\n", basename(file), line, role, text);
 	if (++failures == 20)
 		_exit(1);
 }
