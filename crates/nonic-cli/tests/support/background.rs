@@ -13,7 +13,7 @@ use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, wa
 
 /// Longer than the C programs' own patience, so that they get to say what they were waiting for, and
 /// than valgrind needs on a crowded machine.
-const PATIENCE: Duration = Duration::from_secs(180);
+const PATIENCE: Duration = Duration::from_secs(300);
 
 pub fn new_fabric() -> String {
     format!("test-{:016x}", nonic_os::random().unwrap())

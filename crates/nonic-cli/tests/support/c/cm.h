@@ -26,6 +26,7 @@ static inline const char *own_address(int block, pid_t leader)
 static inline void use_own_address(int block)
 {
 	const char *own = own_address(block, getpid());
+	usual_timeout = WIRE_TIMEOUT;
 	OK(setenv("NONIC_NET", own, true) || setenv("TEST_ADDRESS", own, true));
 }
 

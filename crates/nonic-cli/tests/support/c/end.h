@@ -38,6 +38,8 @@ struct card {
 
 /* 67 ms, for the ends that are yet to be made. */
 static uint8_t usual_timeout = 14;
+/* 2 s. Between hosts, a peer that a crowded machine starves uses up retries. */
+static const uint8_t WIRE_TIMEOUT = 19;
 
 struct end {
 	struct ibv_context *context;

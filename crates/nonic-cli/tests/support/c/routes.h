@@ -22,8 +22,8 @@ static inline void move_to_host(int host, pid_t leader)
 /* Starts a peer at the far end of the route. This process is then at the near end. */
 static inline struct peer spawn_across(int route, void (*play)(int line))
 {
-	/* Between hosts a peer that is starved, or stopped by a debugger, uses up retries. */
-	usual_timeout = 21;
+	/* Four times as long, since the peer may be under a debugger. */
+	usual_timeout = WIRE_TIMEOUT + 2;
 	OK(setenv("NONIC_LINK", ROUTES[route].link, true));
 	if (!ROUTES[route].is_between_hosts)
 		return spawn(play);

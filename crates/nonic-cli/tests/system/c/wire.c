@@ -17,6 +17,7 @@ static const char *address_of_host(int host)
 
 static void move_in(int host)
 {
+	usual_timeout = WIRE_TIMEOUT;
 	OK(setenv("NONIC_NET", address_of_host(host), true));
 	OK(setenv("TEST_ADDRESS", address_of_host(0), true));
 }
