@@ -22,11 +22,11 @@ const MEASURE: &str = r#"
     # The second rank's host. Open MPI tells hosts apart by name.
     printf '#!/bin/sh\nshift\nexec %s unshare --uts sh -c "hostname far; $*"\n' "$far" >remote-shell
     chmod +x remote-shell
+    # mpirun's own remarks can land in the middle of a rank's line.
     mpi() {
         mpirun --allow-run-as-root --bind-to none --oversubscribe --mca plm_rsh_agent "$PWD/remote-shell" \
-            -np 2 -H 10.77.0.1,$server -x NONIC_LINK -x NONIC_NET "$@" >log 2>&1 ||
-            { cat log; exit 1; }
-        grep "65537 bytes .* passed" log
+            -np 2 -H 10.77.0.1,$server -x NONIC_LINK -x NONIC_NET "$@" >log 2>&1 &&
+            grep -qz "65537 bytes .* passed" log || { cat log; exit 1; }
     }
     netpipe="$run NPopenmpi -i -u 70000 -n 5 -o /dev/null"
 "#;
