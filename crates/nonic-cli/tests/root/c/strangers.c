@@ -190,7 +190,7 @@ SCENARIO(cannot_succeed_an_agent_that_was_killed)
 	uint16_t port;
 	HEAR(program.line, port);
 	stop(program);
-	EXPECT(kill_agents());
+	kill_agents();
 	target = fabrics_name(TITLE);
 	finish(spawn(try_the_title));
 
@@ -199,7 +199,7 @@ SCENARIO(cannot_succeed_an_agent_that_was_killed)
 	OK(system("\"$NONIC_AGENT\" agent -- ib/$NONIC_FABRIC &"));
 	EVENTUALLY(connect_to_target(socket(AF_UNIX, SOCK_SEQPACKET, 0)) == 0 || (rest_ms(10), false));
 	finish(spawn(call_the_agent));
-	EXPECT(kill_agents());
+	kill_agents();
 
 	struct peer squatter = spawn_squatter(target, SOCK_SEQPACKET);
 	resume(program);

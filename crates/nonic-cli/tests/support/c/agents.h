@@ -47,11 +47,13 @@ static inline bool has_ended(pid_t process)
 	return !*status || (strstr(status, "State:\tZ") && strstr(status, "Threads:\t1\n"));
 }
 
-/* Returns how many there were, once they have gone. Their successors may have begun by then. */
+/* Waits for one, since traffic goes on before a successor has begun. Returns how many there were, once they
+ * have gone. */
 static inline int kill_agents(void)
 {
 	pid_t agents[16];
-	int count = list_agents(agents, COUNT(agents));
+	int count;
+	EVENTUALLY((count = list_agents(agents, COUNT(agents))) > 0);
 	for (int index = 0; index < count && index < COUNT(agents); index++) {
 		kill(agents[index], SIGKILL);
 		EVENTUALLY(has_ended(agents[index]));

@@ -24,7 +24,7 @@ SCENARIO(a_stopped_program_keeps_its_numbers_and_gets_what_came_meanwhile)
 	struct card card = swap_cards(end, sleeper.line);
 	stop(sleeper);
 	for (int round = 0; round < 2; round++) {
-		EXPECT(kill_agents());
+		kill_agents();
 		FAILS(rdma_bind_addr(new_id(RDMA_PS_TCP), address(host(), port)), EADDRINUSE);
 	}
 	connect_to(end, card);
@@ -58,7 +58,7 @@ SCENARIOS(nothing_is_handed_out_while_every_program_is_stopped, 2)
 	uint16_t port;
 	HEAR(sleeper.line, port);
 	stop(sleeper);
-	EXPECT(kill_agents());
+	kill_agents();
 	if (variant) {
 		finish(spawn(be_refused));
 		resume(sleeper);
@@ -81,9 +81,8 @@ SCENARIO(with_no_executable_traffic_goes_on_and_handshakes_fail_until_it_is_back
 	struct end *caller = call(route_to(new_listener(RDMA_PS_TCP)));
 	OK(unlink(link));
 	catch_complaints();
-	int killed = kill_agents();
+	kill_agents();
 	expect_complaint("only established traffic goes on: cannot run");
-	EXPECT(killed);
 	EQUAL(EVENT(caller->id, UNREACHABLE).is.status, -ETIMEDOUT);
 	deliver(open.active, open.passive);
 	FAILS(rdma_bind_addr(new_id(RDMA_PS_TCP), address(host(), 0)), EIO);
@@ -117,7 +116,7 @@ SCENARIO(a_first_send_waits_for_a_program_that_has_been_stopped_since_the_kill)
 	keep_step(sleeper.line);
 	await_cue(sleeper.line);
 	stop(sleeper);
-	EXPECT(kill_agents());
+	kill_agents();
 	connect_to(end, card);
 	OK(try_post(end, IBV_WR_SEND, SMALL));
 	rest_ms(1500);

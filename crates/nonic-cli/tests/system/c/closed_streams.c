@@ -21,7 +21,7 @@ static void *print_to_closed_streams(void *unused)
 static void kill_the_agent(int line)
 {
 	await_cue(line);
-	EXPECT(kill_agents());
+	kill_agents();
 }
 
 /* It opens no file itself meanwhile. That would get a stream's number, which no library can prevent. */

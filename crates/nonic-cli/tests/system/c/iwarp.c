@@ -85,7 +85,7 @@ SCENARIOS(a_connection_and_its_close_outlive_the_agent, 2)
 	struct end *end = meet_by_cm(peer.line, true);
 	for (int round = 0; round < 2; round++) {
 		if (round == 1)
-			EXPECT(kill_agents());
+			kill_agents();
 		cue(peer.line);
 		trade_both_sizes(end, peer.line);
 	}

@@ -340,9 +340,8 @@ SCENARIO(peer_has_faults)
 	split(IBV_QPT_RC);
 	values.retry_cnt = 1;
 	connect_qp();
-	pid_t agent;
 	if (!is_server) {
-		MUST(count_agents(&agent) == 1);
+		pid_t agent = the_agent();
 		OK(kill(agent, SIGSTOP));
 		attempt(IBV_WR_SEND, IBV_WC_RETRY_EXC_ERR);
 		OK(kill(agent, SIGCONT));

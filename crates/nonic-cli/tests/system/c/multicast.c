@@ -35,7 +35,7 @@ SCENARIO(an_attached_qp_hears_the_group_and_cannot_be_destroyed)
 SCENARIO(a_group_outlives_the_agent)
 {
 	struct end *hearer = attached_end();
-	EXPECT(kill_agents());
+	kill_agents();
 	struct end *sender = attached_end();
 	deliver(sender, hearer);
 	OK(ibv_detach_mcast(hearer->qp, &GROUP, GROUP_LID));

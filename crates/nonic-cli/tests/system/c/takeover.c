@@ -10,7 +10,7 @@ static struct end *outlive_the_agent(int line, bool is_killer)
 	if (has_traded)
 		trade(end, line, SMALL);
 	if (is_killer)
-		EXPECT(kill_agents());
+		kill_agents();
 	keep_step(line);
 	trade_both_sizes(end, line);
 	return end;
@@ -31,7 +31,7 @@ SCENARIOS(a_connection_goes_on_and_its_peers_death_is_told_once, 4)
 	/* It may die without ever having met the last agent. */
 	if (variant) {
 		stop(peer);
-		EXPECT(kill_agents());
+		kill_agents();
 	}
 	kill_peer(peer);
 	EVENT(end->id, DISCONNECTED);
@@ -49,7 +49,7 @@ static void call_and_trade(int line)
 SCENARIO(a_listener_keeps_its_port_and_is_reached_by_a_newcomer)
 {
 	struct rdma_cm_id *listener = new_listener(RDMA_PS_TCP);
-	EXPECT(kill_agents());
+	kill_agents();
 	struct peer peer = spawn(call_and_trade);
 	TELL(peer.line, (uint16_t){rdma_get_src_port(listener)});
 	trade(establish(answer(listener), peer.line), peer.line, SMALL);
@@ -71,11 +71,11 @@ SCENARIO(ports_keep_their_state)
 	struct ibv_context *context = open_nth(0);
 	NONIC("port down nonic0/2");
 	PORT_EVENT(context, PORT_ERR, 2);
-	EXPECT(kill_agents());
+	kill_agents();
 	struct peer newcomer = spawn(find_the_second_port_down);
 	await_cue(newcomer.line);
 	EXPECT(has_no_event(context));
-	EXPECT(kill_agents());
+	kill_agents();
 	NONIC("port up nonic0/2");
 	PORT_EVENT(context, PORT_ACTIVE, 2);
 	finish(newcomer);
@@ -96,18 +96,16 @@ static void connect_again_and_again(int line)
 /* Later kills of a round may hit an agent that is still taking over. */
 static void kill_in_each_round(int line)
 {
-	int kills = 0;
 	srand(1);
 	for (int round = 0; round < ROUNDS; round++) {
 		await_cue(line);
 		for (int nth = 0; nth < 3; nth++) {
 			EVENTUALLY(count_agents(&(pid_t){0}) > 0);
 			usleep(rand() % (200 << rand() % 7));
-			kills += kill_agents();
+			kill_agents();
 		}
 		cue(line);
 	}
-	EXPECT(kills >= ROUNDS);
 }
 
 SCENARIO(no_call_and_no_event_is_lost_or_repeated_whenever_it_dies)

@@ -85,7 +85,7 @@ SCENARIOS(a_target_outlives_its_maker_and_the_agent, 4)
 	struct end *sender;
 	struct peer maker = meet_maker(&sender);
 	if (choose(&variant, 2))
-		EXPECT(kill_agents());
+		kill_agents();
 	struct card makers = sender->peer;
 	struct end *site = open_site(makers.qpn, &(struct ibv_xrcd *){0});
 	EXPECT(site->qp->qp_num == makers.qpn && site->qp->state == IBV_QPS_RTS);
